@@ -10,7 +10,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
-from speed import timed
+from timing import peak_gib, timed
 
 import nonconvex_jax as ncj
 

@@ -7,9 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import jax
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
+_FEW_ROWS = 1024
+_GPU_OPTIONS: dict[str, Any] = {}
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # The first pass would drop the barriers of `lanes.materialize` before fusion sees them, and the second
@@ -41,10 +45,27 @@ def kernel(**jit_options: Any) -> Callable[[F], F]:
         def call(*args: Any, **kwargs: Any) -> Any:
             return (for_cpu if on_cpu() else call.portable)(*args, **kwargs)  # type: ignore[attr-defined]
 
-        call.portable = jax.jit(function, **jit_options)  # type: ignore[attr-defined]
+        call.portable = jax.jit(function, compiler_options=_GPU_OPTIONS, **jit_options)  # type: ignore[attr-defined]
         return cast(F, call)
 
     return decorate
+
+
+def fetch(table: T, count: int) -> T:
+    """The first rows of a tree of arrays, as read-only NumPy arrays."""
+    return jax.tree.map(lambda array: array[:count], jax.device_get(table))
+
+
+def fetch_rows(table: T, rows: np.ndarray) -> T:
+    """Some rows of a tree of arrays. A few are picked out on the accelerator, which saves copying all."""
+    if on_cpu() or len(rows) > _FEW_ROWS or not isinstance(jax.tree.leaves(table)[0], jax.Array):
+        return jax.tree.map(lambda array: np.asarray(array)[rows], table)
+    return fetch(_pick(table, np.resize(rows.astype(np.int32), _FEW_ROWS)), len(rows))
+
+
+@jax.jit
+def _pick(table: T, rows: Any) -> T:
+    return jax.tree.map(lambda array: array[rows], table)
 
 
 def full_precision() -> contextlib.AbstractContextManager[Any]:

@@ -5,6 +5,7 @@ they are rebound, and compiles again for each new lambda. Tracing afresh and com
 content avoids all three.
 """
 
+import functools
 import hashlib
 import math
 import re
@@ -30,25 +31,33 @@ class Program:
         self._content = (_describe_jaxpr(jaxpr), outputs, rules)
         self._hash = hash(self._content)
         self.primitives = frozenset(eqn.primitive.name for eqn in all_equations(jaxpr))
+        self.largest_array = functools.cache(functools.partial(_largest_array, jaxpr))
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self._content == other._content
+        return self is other or (isinstance(other, Program) and self._content == other._content)
 
     def text(self) -> str:
         """The content, in a form that is the same in another process."""
         return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(self._content))
 
-    def largest_array(self, num_inputs: int) -> int:
-        """The number of entries in the largest array computed from the first inputs."""
-        varying, sizes = set(self.jaxpr.invars[:num_inputs]), [1]
-        for eqn in self.jaxpr.eqns:
-            if any(isinstance(v, core.Var) and v in varying for v in eqn.invars):
-                varying.update(eqn.outvars)
-                sizes += [math.prod(getattr(v.aval, "shape", ())) for v in eqn.outvars]
-        return max(sizes)
+
+def _largest_array(jaxpr: Any, num_inputs: int) -> int:
+    """The number of entries in the largest array computed from the first inputs."""
+    varying, sizes = set(jaxpr.invars[:num_inputs]), [1]
+    for eqn in jaxpr.eqns:
+        if any(isinstance(v, core.Var) and v in varying for v in eqn.invars):
+            varying.update(eqn.outvars)
+            sizes += [math.prod(getattr(v.aval, "shape", ())) for v in eqn.outvars]
+    return max(sizes)
+
+
+@functools.lru_cache(maxsize=256)
+def _first_equal(program: Program) -> Program:
+    """The earliest program with this content. `jit` then knows it at a glance, without comparing content."""
+    return program
 
 
 @pytree
@@ -73,7 +82,7 @@ def trace(function: Callable[..., PyTree], *examples: PyTree) -> tuple[Traced, P
         known = {id(array) for array in data}
         hidden = tuple(_describe(array) for array in gradient.consts if id(array) not in known)
         program = Program(closed.jaxpr, program.outputs, (_describe_jaxpr(gradient.jaxpr), hidden))
-    return Traced(program, data), shapes
+    return Traced(_first_equal(program), data), shapes
 
 
 def all_equations(jaxpr: Any) -> Iterator[Any]:

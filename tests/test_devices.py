@@ -27,12 +27,18 @@ address, process, checkpoint = sys.argv[1:]
 jax.config.update("jax_num_cpu_devices", 2)
 jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
 import nonconvex_jax as ncj
-from nonconvex_jax.engine import pool
+from nonconvex_jax.engine.descent import Descent
 from objectives import nesterov
 
-decode, empty_pool, counts, devices = pool.decode, pool.empty_pool, [], set()
-pool.decode = lambda codes: counts.append(len(codes)) or decode(codes)
-pool.empty_pool = lambda *a, **k: devices.update(a[2].starts.devices()) or empty_pool(*a, **k)
+run_chunk, counts, devices = Descent.run, [], set()
+
+def watched(descent, ids, heartbeat):
+    ends = run_chunk(descent, ids, heartbeat)
+    counts.append(len(ids))
+    devices.update(ends.journeys[0].devices())
+    return ends
+
+Descent.run = watched
 
 def run(**options):
     return {STUDY}

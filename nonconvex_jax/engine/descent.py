@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nonconvex_jax import lanes
+from nonconvex_jax import lanes, runtime
 from nonconvex_jax.codes import Status
 from nonconvex_jax.engine import pool as pools
 from nonconvex_jax.engine.run import Stop
@@ -18,20 +18,25 @@ from nonconvex_jax.problem import Problem
 from nonconvex_jax.records import join_rows, take_rows
 
 _SLICE_SECONDS = 0.2
+_FIRST_SLICE_BYTES = 2**23
 
 # Told how many more runs have finished. It may raise, to abandon the work.
 Heartbeat = Callable[[int], None]
 
 
 class Ends(NamedTuple):
-    """One row for each run."""
+    """One row for each run.
 
-    start: np.ndarray
+    Attributes:
+        journeys: The starts, the ends, whether a test stopped each run and whether it leapt. These stay on
+            the device, with `capacity` rows.
+    """
+
     params: np.ndarray
     num_steps: np.ndarray
     status: np.ndarray
-    leapt: np.ndarray
     counters: dict[str, np.ndarray]
+    journeys: tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,7 +54,7 @@ class Descent:
         """Run at most `capacity` starts to their ends."""
         chunk = self._chunk(ids)
         pool = pools.empty_pool(self.problem, self.method, chunk, width=self.width)
-        finished, max_blocks = 0, max(2**21 // (self.problem.bytes_per_lane * self.width), 1)
+        finished, max_blocks = 0, max(_FIRST_SLICE_BYTES // (self.problem.bytes_per_lane * self.width), 1)
         while finished < len(ids):
             began = time.perf_counter()
             pool, now_finished, _ = self._work(chunk, pool, max_blocks, record=False)
@@ -57,9 +62,14 @@ class Descent:
             finished = int(now_finished)
             growth = min(_SLICE_SECONDS / (time.perf_counter() - began), 16)
             max_blocks = int(np.clip(max_blocks * growth, 1, 2**24))
-        stored = chunk.starts, pool.end_params, pool.end_codes, pool.end_counters
-        starts, params, codes, counters = jax.tree.map(lambda array: np.asarray(array)[: len(ids)], stored)
-        return Ends(starts, params, *pools.decode(codes), counters)
+        num_steps, status, *flags = pools.decode(pool.end_codes)
+        kept = runtime.fetch((pool.end_params, num_steps, status, pool.end_counters), len(ids))
+        return Ends(*kept, (chunk.starts, pool.end_params, *flags))
+
+    def prepare(self) -> None:
+        """Compile the pool."""
+        chunk = self._chunk(np.array([0]))
+        self._work(chunk, pools.empty_pool(self.problem, self.method, chunk, width=self.width), 0, False)
 
     def record(self, start_id: int) -> pools.Frames:
         """Every point that one run evaluates, as NumPy arrays. A kick gives two frames of one step."""
@@ -73,8 +83,8 @@ class Descent:
         return take_rows(frames, frames.running)
 
     def _chunk(self, ids: np.ndarray) -> pools.Chunk:
-        starts = self.source.rows(self.problem, ids, self.capacity, self.width)
         padded = jax.device_put(lanes.pad_rows(ids.astype(np.uint32), self.capacity))
+        starts = self.source.rows(self.problem, ids, self.capacity, self.width, padded)
         return pools.Chunk(starts, padded, np.int32(len(ids)), self.source.key_for(ids))
 
     def _work(self, chunk: pools.Chunk, pool: pools.Pool, max_blocks: int, record: bool) -> tuple:

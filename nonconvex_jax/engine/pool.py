@@ -19,7 +19,7 @@ from nonconvex_jax.lanes import across_lanes, materialize
 from nonconvex_jax.methods import Method
 from nonconvex_jax.problem import Problem
 
-_LEAPT = 16  # Added to a stored status.
+_LEAPT = 16  # Added to a stored status if one block made much of the run's journey.
 
 
 class Chunk(NamedTuple):
@@ -58,9 +58,12 @@ class Pool(NamedTuple):
     end_counters: dict[str, jax.Array]
 
 
-def decode(end_codes: Any) -> tuple[Any, Any, Any]:
-    """The number of steps, the status, and whether one block made much of the run's journey."""
-    return end_codes[:, 0], end_codes[:, 1] % _LEAPT, end_codes[:, 1] >= _LEAPT
+@runtime.kernel()
+def decode(end_codes: Any) -> tuple[Any, Any, Any, Any]:
+    """The number of steps, the status, whether a test stopped the run, and whether it leapt."""
+    status = (end_codes[:, 1] & (_LEAPT - 1)).astype(jnp.int8)
+    met_test = (status == Status.GRAD_TOL) | (status == Status.METHOD_TEST)
+    return end_codes[:, 0], status, met_test, end_codes[:, 1] >= _LEAPT
 
 
 @runtime.kernel(static_argnames="width")

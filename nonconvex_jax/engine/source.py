@@ -35,10 +35,10 @@ class Source:
             jax.random.fold_in(self.key, np.uint32(_NOISE_STREAM)), np.uint32(_NOISE_STREAM - high)
         )
 
-    def rows(self, problem: Problem, ids: np.ndarray, capacity: int, width: int) -> jax.Array:
+    def rows(self, problem: Problem, ids: np.ndarray, capacity: int, width: int, padded_ids: Any = None) -> jax.Array:
         """Those starts, on the space, as the first of `capacity` rows."""
         if self.points is None:
-            inputs = lanes.pad_rows(ids.astype(np.uint32), capacity)
+            inputs = lanes.pad_rows(ids.astype(np.uint32), capacity) if padded_ids is None else padded_ids
         else:
             inputs = lanes.pad_rows(self.points[ids], capacity)
         return _draw(problem, self.sampler, self.key_for(ids), inputs, np.int32(len(ids)), width=width)
@@ -50,7 +50,7 @@ class Source:
             ids = np.unique(np.linspace(0, len(self.points) - 1, count).astype(int))
         fixed = dataclasses.replace(self, key=_pilot_key(self.key))
         parts = np.split(ids, range(capacity, len(ids), capacity))
-        return np.concatenate([np.asarray(fixed.rows(problem, p, capacity, width))[: len(p)] for p in parts])
+        return np.concatenate([runtime.fetch_rows(fixed.rows(problem, p, capacity, width), np.arange(len(p))) for p in parts])
 
 
 def make_source(source: Any, key: Any) -> Source:

@@ -21,6 +21,7 @@ T = TypeVar("T")
 Rule = Callable[[Any, list[Value], int], list[Any] | None]
 
 _MAX_UNROLLED_TERMS, _STAGE_TERMS = 32, 16
+GPU_FOLD=0
 # Above this many multiply-adds per lane, a library's matrix product wins despite the transposes.
 _MAX_SMALL_PRODUCT = 2**16
 
@@ -120,7 +121,7 @@ def _fold(combine: Callable[[Any, Any], Any], operands: Sequence[jax.Array]) -> 
 
 def _reduction(combine: Callable[[Any, Any], Any]) -> Rule:
     def rule(eqn: Any, inputs: list[Value], width: int) -> list[Any]:
-        if inputs[0].array.size == 0 or not runtime.on_cpu():
+        if inputs[0].array.size == 0 or not (runtime.on_cpu() or math.prod(inputs[0].array.shape[a] for a in eqn.params["axes"]) <= GPU_FOLD):
             return bind(eqn, [inputs[0].array])
         return [_fold(combine, [_to_front(inputs[0].array, eqn.params["axes"])])]
 

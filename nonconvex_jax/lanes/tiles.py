@@ -38,7 +38,7 @@ def choose_width(bytes_per_lane: int, num_rows: int) -> int:
 def map_rows(function: Callable[..., PyTree], rows: tuple[PyTree, ...], count: Any, width: int) -> PyTree:
     """Apply `function` to the first `count` rows, where `count` may be traced.
 
-    The arrays' length must be a multiple of `width`. Outputs have that length too; their later rows hold
+    The arrays' length must be at least `width`. Outputs have that length too; their later rows hold
     nothing of use.
     """
     capacity = len(jax.tree.leaves(rows)[0])

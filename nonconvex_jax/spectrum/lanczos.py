@@ -62,17 +62,38 @@ def lowest_pair(operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any
     negative Ritz value is a proof, and any other needs `lower_bound` within half of it. Near zero, both
     tests give way to `abs_tol` or to rounding. No basis is kept: a second pass rebuilds it for the vector.
     """
+    scaled, scale = _normalized(operator, start)
+    matrix, weights, _, lower_bound = _search(scaled, start, rel_tol, abs_tol / scale, MAX_STEPS)
+
+    def accumulate(i: Any, carry: tuple[Recurrence, jax.Array]) -> tuple[Recurrence, jax.Array]:
+        return carry[0].step(scaled)[0], carry[1] + weights[i] * carry[0].vector
+
+    first = Recurrence.starting_from(start), jnp.zeros_like(start)
+    vector = unit(lax.fori_loop(0, matrix.size, accumulate, first)[1])
+    return LowestPair(dot(vector, operator(vector)), vector, lower_bound * scale, matrix.size)
+
+
+def lowest_value(
+    operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any, max_steps: int
+) -> tuple[jax.Array, jax.Array]:
+    """The value and lower bound of `lowest_pair`, in one pass, for an operator with norm near 1."""
+    return _search(operator, start, rel_tol, abs_tol, max_steps)[2:]
+
+
+def _normalized(operator: Operator, start: jax.Array) -> tuple[Operator, jax.Array]:
     scale = magnitude(operator(unit(start))) * math.sqrt(start.size)
+    return lambda vector: operator(vector) / scale, scale
+
+
+def _search(operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any, max_steps: int) -> tuple[Any, ...]:
+    """The tridiagonal matrix, its lowest eigenvector and eigenvalue, and a lower bound for the operator."""
     limits = jnp.finfo(start.dtype)
     # P(|component of a random unit vector| <= c) <= c * sqrt(2 d / pi).
     needed_growth = math.log(math.sqrt(2 * start.size / math.pi) / FAILURE_PROBABILITY)
-    max_steps = min(MAX_STEPS, 64 * start.size)
-
-    def scaled(vector: jax.Array) -> jax.Array:
-        return operator(vector) / scale
+    max_steps = min(max_steps, 64 * start.size)
 
     def extend(carry: tuple[Recurrence, Tridiagonal]) -> tuple[Recurrence, Tridiagonal]:
-        (state, diagonal), (diagonals, offs, size) = carry[0].step(scaled), carry[1]
+        (state, diagonal), (diagonals, offs, size) = carry[0].step(operator), carry[1]
         return state, Tridiagonal(diagonals.at[size].set(diagonal), offs.at[size].set(state.off), size + 1)
 
     def stage(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -87,22 +108,16 @@ def lowest_pair(operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any
         shifts = low - bound * 2.0 ** (2 - jnp.arange(2 * limits.nmant + 8, dtype=start.dtype) / 2)
         proven = (matrix.log_growth(shifts) >= needed_growth) | (state.off == 0)
         lower_bound = jnp.max(jnp.where(proven, shifts, -jnp.inf))
-        floor = jnp.maximum(abs_tol / scale, 4 * limits.eps * bound)
+        floor = jnp.maximum(abs_tol, 4 * limits.eps * bound)
         settled = (value < -_CLEARLY_NEGATIVE * bound) | (
             value - lower_bound <= jnp.maximum(jnp.abs(value) / 2, floor)
         )
         done = (settled & (residual <= jnp.maximum(rel_tol * jnp.abs(value), floor))) | ~(state.off > 0)
-        return state, matrix, weights, lower_bound, done | (matrix.size >= max_steps)
+        return state, matrix, weights, value, lower_bound, done | (matrix.size >= max_steps)
 
     first, zeros = Recurrence.starting_from(start), jnp.zeros(max_steps, start.dtype)
-    carry = first, Tridiagonal(zeros, zeros, jnp.int32(0)), zeros, zeros[0], jnp.bool_(False)
-    _, matrix, weights, lower_bound, _ = lax.while_loop(lambda c: ~c[-1], stage, carry)
-
-    def accumulate(i: Any, carry: tuple[Recurrence, jax.Array]) -> tuple[Recurrence, jax.Array]:
-        return carry[0].step(scaled)[0], carry[1] + weights[i] * carry[0].vector
-
-    vector = unit(lax.fori_loop(0, matrix.size, accumulate, (first, jnp.zeros_like(start)))[1])
-    return LowestPair(dot(vector, operator(vector)), vector, lower_bound * scale, matrix.size)
+    carry = first, Tridiagonal(zeros, zeros, jnp.int32(0)), zeros, zeros[0], zeros[0], jnp.bool_(False)
+    return lax.while_loop(lambda c: ~c[-1], stage, carry)[1:-1]
 
 
 def operator_norm(operator: Operator, start: jax.Array, num_steps: int = 12) -> jax.Array:

@@ -23,6 +23,10 @@ class Swept(NamedTuple):
         part = jnp.where(self.stiff, vector, 0)
         return jnp.where(self.stiff, 2 * part - self._times(part), 0)
 
+    def solve_definite(self, vector: jax.Array) -> jax.Array:
+        """`solve`, if all coordinates are stiff."""
+        return 2 * vector - self._times(vector)
+
     def follow(self, vector: jax.Array) -> jax.Array:
         """The direction that agrees with `vector` on N and leaves the gradient on S unchanged."""
         return jnp.where(self.stiff, -self._times(jnp.where(self.stiff, 0, vector)), vector)
@@ -32,7 +36,7 @@ class Swept(NamedTuple):
         return jnp.where(self.stiff, 0, vector - self._times(jnp.where(self.stiff, vector, 0)))
 
 
-def sweep(matrix: jax.Array, min_pivot: Any) -> Swept:
+def sweep(matrix: jax.Array, diagonal: jax.Array, min_pivot: Any) -> Swept:
     """Gauss-Jordan elimination, largest pivot first, until none exceeds `min_pivot`.
 
     The diagonal must be scaled to at most 1.
@@ -52,6 +56,5 @@ def sweep(matrix: jax.Array, min_pivot: Any) -> Swept:
         ratios = materialize(jnp.where(pivot > min_pivot, column / pivot, 0))
         return table - column[:, None] * ratios, jnp.where(chosen, -jnp.inf, pivots - column * ratios)
 
-    diagonal = jnp.sum(jnp.where(index[:, None] == index, matrix, 0), axis=0)
     table, pivots = lax.fori_loop(0, size, eliminate, (matrix, diagonal))
     return Swept(table, pivots == -jnp.inf)

@@ -10,7 +10,7 @@ import numpy as np
 from nonconvex_jax import checks, runtime
 from nonconvex_jax.codes import Outcome, Reason, Status
 from nonconvex_jax.engine import pilot as pilots
-from nonconvex_jax.engine.descent import Descent, Ends, Heartbeat
+from nonconvex_jax.engine.descent import Descent, Heartbeat
 from nonconvex_jax.engine.plan import Plan, check_devices, make_plan
 from nonconvex_jax.engine.run import Stop
 from nonconvex_jax.engine.source import Source, make_source
@@ -24,6 +24,7 @@ from nonconvex_jax.results.single import History
 from nonconvex_jax.spaces import Space
 from nonconvex_jax.spectrum.lanczos import FAILURE_PROBABILITY
 from nonconvex_jax.spectrum.vectors import host_norm
+from nonconvex_jax.studies import compiling
 from nonconvex_jax.verdicts import Findings, Journeys, Judge
 
 
@@ -56,27 +57,21 @@ class Experiment:
             self, descent=descent, judge=dataclasses.replace(self.judge, problem=problem)
         )
 
-    def run(self, ids: np.ndarray, heartbeat: Heartbeat) -> Records:
-        """Run and judge one chunk of starts."""
-        judge = dataclasses.replace(self.judge, heartbeat=lambda: heartbeat(0))
-        ends = self.descent.run(ids, heartbeat)
-        findings, off_subspace = self._judge(judge, ends)
-        records = Records(ends.params, ends.num_steps, ends.status.astype(np.int8), findings, ends.counters)
+    def run(self, ids: np.ndarray, heartbeat: Heartbeat, findings: Findings | None = None) -> Records:
+        """Run and judge one chunk of starts, into `findings` if they are given."""
+        records, off_subspace = self._run(self.descent, ids, heartbeat, findings)
 
         # A run that settled anywhere but at a minimum may only have been passing slowly. It is run again,
         # until it can move no more.
-        again = np.flatnonzero(
-            (ends.status == Status.SETTLED.value) & (findings.outcome != Outcome.MINIMUM.value)
-        )
+        again = np.flatnonzero(records.findings.outcome != Outcome.MINIMUM.value)
+        again = again[records.status[again] == Status.SETTLED.value]
         if len(again):
-            ends = self._unsettling.run(ids[again], lambda _: heartbeat(0))
-            findings, off_subspace[again] = self._judge(judge, ends)
-            records = jax.tree.map(np.array, records)
-            put_rows(
-                records, again, Records(ends.params, ends.num_steps, ends.status, findings, ends.counters)
-            )
+            second, rows = self._run(self._unsettling, ids[again], lambda _: heartbeat(0))
+            off_subspace = np.union1d(np.setdiff1d(off_subspace, again), again[rows])
+            records = jax.tree.map(lambda column: np.require(column, requirements="W"), records)
+            put_rows(records, again, second)
 
-        stuck = np.flatnonzero(off_subspace & (records.status == Status.STALLED.value))
+        stuck = off_subspace[records.status[off_subspace] == Status.STALLED.value]
         # A gradient that is left over would move the run, but for rounding. One of zero may have underflowed.
         is_held = records.findings.grad_norm[stuck] > 1e6 * np.finfo(records.params.dtype).tiny
         if not is_held.all():
@@ -102,10 +97,15 @@ class Experiment:
     def _unsettling(self) -> Descent:
         return dataclasses.replace(self.descent, stop=self.descent.stop._replace(may_settle=np.bool_(False)))
 
-    def _judge(self, judge: Judge, ends: Ends) -> tuple[Findings, np.ndarray]:
-        stopped_by_test = (ends.status == Status.GRAD_TOL.value) | (ends.status == Status.METHOD_TEST.value)
-        journeys = Journeys(ends.start, ends.params, stopped_by_test, ends.leapt)
-        return judge.runs(journeys, float(self.descent.stop.spread), self.plan.capacity)
+    def _run(
+        self, descent: Descent, ids: np.ndarray, heartbeat: Heartbeat, findings: Findings | None = None
+    ) -> tuple[Records, np.ndarray]:
+        ends = descent.run(ids, heartbeat)
+        findings = findings or Findings.zeros(len(ids), descent.problem.layout.dtype)
+        judge = dataclasses.replace(self.judge, heartbeat=lambda: heartbeat(0))
+        spread = float(descent.stop.spread)
+        off_subspace = judge.runs(Journeys(*ends.journeys), spread, self.plan.capacity, findings)
+        return Records(ends.params, ends.num_steps, ends.status, findings, ends.counters), off_subspace
 
     def _stay_stuck(self, ids: np.ndarray, ends: np.ndarray, heartbeat: Heartbeat) -> np.ndarray:
         """Whether these runs stall at the same saddles with the method's numbers changed a little.
@@ -115,8 +115,9 @@ class Experiment:
         """
         method = jax.tree.map(lambda x: x * 0.99 if isinstance(x, float) else x, self.descent.method)
         again = dataclasses.replace(self._unsettling, method=method).run(ids, lambda _: heartbeat(0))
+        starts = runtime.fetch(again.journeys[0], len(ids))
         with np.errstate(all="ignore"):
-            return host_norm(again.params - ends) <= 0.05 * host_norm(ends - again.start)
+            return host_norm(again.params - ends) <= 0.05 * host_norm(ends - starts)
 
 
 def prepare(
@@ -157,14 +158,17 @@ def prepare(
     problem = judge.problem
 
     plan = make_plan(problem, num_starts, num_lanes, devices, shared)
-    pilot = pilots.Pilot(
-        problem, source.pilot_rows(problem, pilots.num_pilots(problem), plan.capacity, plan.width)
-    )
-    method = given.tuned(problem, pilot, grad_tol)
-    stop = Stop.make(
-        method.threshold(grad_tol), max_steps, grad_tol is None, pilot.spread, problem.layout.dtype
-    )
-    judge.prepare()
+    with compiling.ahead(judge, plan) as is_new:
+        pilot = pilots.Pilot(
+            problem, source.pilot_rows(problem, pilots.num_pilots(problem), plan.capacity, plan.width)
+        )
+        method = given.tuned(problem, pilot, grad_tol)
+        stop = Stop.make(
+            method.threshold(grad_tol), max_steps, grad_tol is None, pilot.spread, problem.layout.dtype
+        )
+        descent = Descent(problem, method, source, stop, plan.width, plan.capacity)
+        if is_new:
+            descent.prepare()
     settings = Settings(
         method=method.describe(),
         method_settings={
@@ -180,14 +184,7 @@ def prepare(
         versions=versions(),
         failure_probability=0.0 if judge.is_dense else FAILURE_PROBABILITY,
     )
-    return Experiment(
-        Descent(problem, method, source, stop, plan.width, plan.capacity),
-        judge,
-        plan,
-        num_starts,
-        settings,
-        given,
-    )
+    return Experiment(descent, judge, plan, num_starts, settings, given)
 
 
 def make_judge(

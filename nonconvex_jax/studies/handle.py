@@ -14,7 +14,7 @@ from nonconvex_jax.results.study import Study
 from nonconvex_jax.studies import loitering
 from nonconvex_jax.studies.experiment import Experiment
 from nonconvex_jax.studies.locating import Locator
-from nonconvex_jax.verdicts import Journeys
+from nonconvex_jax.verdicts import Findings, Journeys
 from nonconvex_jax.verdicts.patch import Patch
 
 
@@ -79,7 +79,8 @@ class ExperimentHandle:
         with self.settings():
             x = self._from(points).starts(np.arange(count))
             journeys = Journeys(x, x, np.ones(count, bool), np.zeros(count, bool))
-            findings, _ = experiment.judge.runs(journeys, spread, experiment.plan.capacity)
+            findings = Findings.zeros(count, layout.dtype)
+            experiment.judge.runs(journeys, spread, experiment.plan.capacity, findings)
         return Study(
             layout.unflatten(x), num_steps=np.zeros(count, np.int32), counters={},
             status=np.full(count, Status.GRAD_TOL, np.int8), settings=experiment.settings,

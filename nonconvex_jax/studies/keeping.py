@@ -9,7 +9,7 @@ import psutil
 
 from nonconvex_jax.codes import Status
 from nonconvex_jax.engine.descent import Heartbeat
-from nonconvex_jax.records import PyTree, put_rows, take_rows
+from nonconvex_jax.records import PyTree, take_rows
 from nonconvex_jax.results.columns import nested
 from nonconvex_jax.results.single import History
 from nonconvex_jax.results.study import Study
@@ -17,6 +17,7 @@ from nonconvex_jax.results.summary import Summary, Totals
 from nonconvex_jax.storage.archive import Columns
 from nonconvex_jax.studies.experiment import Experiment
 from nonconvex_jax.studies.handle import ExperimentHandle
+from nonconvex_jax.verdicts import Findings
 
 _BYTES_PER_RUN = 64  # Besides its floats: the other fields, and what a report of them needs for a moment.
 _MAX_SHARE_OF_MEMORY = 0.8
@@ -39,7 +40,6 @@ class Keeper(Protocol):
 class EveryRun:
     def __init__(self, handle: ExperimentHandle) -> None:
         self._handle, self.count = handle, 0
-        self._columns: Columns = {}
         layout, count = handle.experiment.descent.problem.layout, handle.experiment.num_starts
         needed = count * ((layout.size + 4) * layout.dtype.itemsize + _BYTES_PER_RUN)
         if needed > 2**24 and (needed > _MAX_SHARE_OF_MEMORY * (free := free_memory()) or count >= 2**31):
@@ -47,17 +47,27 @@ class EveryRun:
                 f"num_starts is {count:,}, whose records need {needed / 2**30:,.1f} GiB, and "
                 f'{free / 2**30:,.1f} GiB are free; pass keep="summary", or fewer starts (under 2^31).'
             )
+        self._findings = Findings.zeros(count, layout.dtype)
+        self._columns: Columns = self._findings._asdict()
 
     def run(self, experiment: Experiment, chunk: range, heartbeat: Heartbeat) -> Columns:
-        return _run(experiment, chunk, heartbeat)
+        # Each worker copies its own rows, which `add` then finds in place.
+        rows = slice(chunk.start, chunk.stop)
+        return self._store(rows, _run(experiment, chunk, heartbeat, take_rows(self._findings, rows)))
 
     def add(self, part: Columns) -> None:
-        total = self._handle.experiment.num_starts
-        if not self._columns:
-            self._columns = {name: np.empty((total, *x.shape[1:]), x.dtype) for name, x in part.items()}
-        end = min(self.count + len(part["value"]), total)  # A checkpoint may hold more than is asked for.
-        put_rows(self._columns, slice(self.count, end), take_rows(part, slice(end - self.count)))
+        # A checkpoint may hold more than is asked for.
+        end = min(self.count + len(part["value"]), self._handle.experiment.num_starts)
+        self._store(slice(self.count, end), take_rows(part, slice(end - self.count)))
         self.count = end
+
+    def _store(self, rows: slice, part: Columns) -> Columns:
+        total = self._handle.experiment.num_starts
+        for name, values in part.items():
+            if name not in self._columns:
+                self._columns.setdefault(name, np.empty((total, *values.shape[1:]), values.dtype))
+            self._columns[name][rows] = values
+        return {name: self._columns[name][rows] for name in part}
 
     def result(self) -> Study:
         experiment = self._handle.experiment
@@ -101,8 +111,8 @@ class OnlyTotals:
         return experiment.descent.problem.layout.unflatten(self._handle.starts(runs)[0]), history
 
 
-def _run(experiment: Experiment, chunk: range, heartbeat: Heartbeat) -> Columns:
-    records = experiment.run(np.arange(chunk.start, chunk.stop), heartbeat)
+def _run(experiment: Experiment, chunk: range, heartbeat: Heartbeat, findings: Findings | None = None) -> Columns:
+    records = experiment.run(np.arange(chunk.start, chunk.stop), heartbeat, findings)
     plain = {"params": records.params, "num_steps": records.num_steps, "status": records.status}
     return plain | records.findings._asdict() | nested("counters", records.counters)
 

@@ -21,18 +21,21 @@ class Findings(NamedTuple):
 
     @classmethod
     def blank(cls, count: int, dtype: np.dtype) -> "Findings":
-        def unknown() -> np.ndarray:
-            return np.full(count, np.nan, dtype)
+        found = cls.zeros(count, dtype)
+        found.unsettle(slice(None), Reason.FAR_FROM_CRITICAL)
+        found.value[:] = found.grad_norm[:] = found.min_eigenvalue[:] = np.nan
+        return found
 
-        reason = np.full(count, Reason.FAR_FROM_CRITICAL, np.int8)
-        index, nullity = np.zeros(count, np.int32), np.zeros(count, np.int32)
-        return cls(reason, unknown(), unknown(), unknown(), index, nullity, np.zeros(count, bool), unknown())
+    @classmethod
+    def zeros(cls, count: int, dtype: np.dtype) -> "Findings":
+        kinds = np.int8, dtype, dtype, dtype, np.int32, np.int32, bool, dtype
+        return cls(*(np.zeros(count, kind) for kind in kinds))
 
     @property
     def outcome(self) -> np.ndarray:
         return self.reason // 10
 
-    def unsettle(self, rows: np.ndarray, reason: Any) -> None:
+    def unsettle(self, rows: Any, reason: Any) -> None:
         """Give those rows a reason that names no critical point, and clear what describes one."""
         self.reason[rows], self.resolution[rows] = reason, np.nan
         self.index[rows] = self.nullity[rows] = self.counts_are_bounds[rows] = 0

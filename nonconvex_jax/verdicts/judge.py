@@ -7,18 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from nonconvex_jax import runtime
 from nonconvex_jax.codes import Outcome, Reason
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.records import join_rows, put_rows, take_rows
 from nonconvex_jax.spectrum.vectors import host_norm, host_unit
 from nonconvex_jax.verdicts import flight, lengths, quick, rule, smoothness
 from nonconvex_jax.verdicts.findings import Findings
+from nonconvex_jax.verdicts.inverses import DENSE_LIMIT
 from nonconvex_jax.verdicts.krylov import KrylovModel
 from nonconvex_jax.verdicts.models import DenseModel, Model
 from nonconvex_jax.verdicts.patch import Patch, inner
 from nonconvex_jax.verdicts.screening import Journeys, Screened, screen
-
-DENSE_LIMIT = 256  # Above this many parameters, no Hessian is formed.
 
 _BATCH_ENTRIES = 2**20
 _MIN_TO_SHARE = 64
@@ -48,8 +48,8 @@ class Judge:
 
     def prepare(self) -> None:
         """Compile the full rule's kernel now, so that a later study that first needs it does not."""
-        size = self.problem.layout.size
-        Patch(self.problem, np.zeros((1, size)), np.ones(1), np.zeros(1), self.heartbeat).sample()
+        with np.errstate(all="ignore"):
+            self._patch(np.ones((1, self.problem.layout.size)), 1.0).sample()
 
     @np.errstate(all="ignore")
     def point(self, x: np.ndarray) -> rule.Report:
@@ -60,53 +60,53 @@ class Judge:
         return self._examine_fully(patch, np.array([smoothness.TIGHT]), is_bare=True)
 
     @np.errstate(all="ignore")
-    def runs(self, runs: Journeys, spread: float, capacity: int) -> tuple[Findings, np.ndarray]:
-        """Judge the ends of runs. Also returns which saddles' runs did not start on their stable subspace.
+    def runs(self, runs: Journeys, spread: float, capacity: int, findings: Findings) -> np.ndarray:
+        """Judge the first runs into `findings`, which holds zeros and sets their number.
 
-        `capacity` bounds the number of runs, and fixes the shapes that are compiled.
+        Returns the rows of the saddles whose runs did not start on their stable subspace. `capacity` bounds
+        the number of runs, and fixes the shapes that are compiled.
         """
-        count, dtype = len(runs.end), self.problem.layout.dtype
-        stiffness = (
-            np.zeros(count, dtype)
-            if self.problem.space is None
-            else self._patch(runs.end, 1).stiffness.astype(dtype)
-        )
-        with_glance = self.is_dense and capacity > 8
-        seen = screen(
-            self.problem,
-            runs,
-            stiffness,
-            (spread, self.length_scale or 0),
-            capacity,
-            with_glance,
-            self.heartbeat,
-        )
-        findings, off_subspace = Findings.blank(count, dtype), np.zeros(count, bool)
-        is_open = np.ones(count, bool) if seen.glance is None else self._record_minima(seen.glance, findings)
-        flat = np.flatnonzero(~is_open & (findings.nullity > 0))
-        if len(flat) and self.length_scale is None:
-            # Within a journey that is tiny beside the landscape, everything looks flat.
-            shortest = flat[[np.argmin(seen.length[flat])]]
-            wider = lengths.wider_length(self._patch(runs.end[shortest], seen.length[shortest].astype(float)))
-            is_open[flat] = lengths.MUCH_WIDER * seen.length[flat] < wider
+        count, dtype = len(findings.reason), self.problem.layout.dtype
+        seen = self.screen(runs, count, spread, capacity)
+        is_open = np.ones(count, bool)
+        if seen.glance is not None:
+            is_open = _record_minima(seen.glance, findings)
+            if findings.nullity.any():
+                flat = np.flatnonzero(~is_open & (findings.nullity > 0))
+                is_open[flat] = self._doubt_flat_minima(runs, flat, seen, spread, capacity)
         rows = np.flatnonzero(is_open)
-        blown_up = rows[np.isnan(seen.length[rows])]
-        put_rows(findings, blown_up, Findings.blank(1, dtype)._replace(reason=np.array([Reason.NOT_FINITE])))
-        rows = rows[~np.isnan(seen.length[rows])]
-        if len(rows):
-            unclear, off_subspace[rows] = self._judge_unclear(
-                take_rows(runs, rows), take_rows(seen, rows), spread
-            )
-            put_rows(findings, rows, unclear)
-        return findings, off_subspace
+        runs, seen = runtime.fetch_rows(runs, rows), runtime.fetch_rows(seen, rows)
+        is_finite = ~np.isnan(seen.length)
+        if not is_finite.all():
+            blown_up = Findings.blank(1, dtype)._replace(reason=np.array([Reason.NOT_FINITE]))
+            put_rows(findings, rows[~is_finite], blown_up)
+        rows = rows[is_finite]
+        if not len(rows):
+            return rows
+        unclear, off_subspace = self._judge_unclear(*take_rows((runs, seen), is_finite), spread)
+        put_rows(findings, rows, unclear)
+        return rows[off_subspace]
 
-    def _record_minima(self, glance: quick.Glance, findings: Findings) -> np.ndarray:
-        """Write down what the quick test found. Returns the points that it leaves open."""
-        is_flat = glance.nullity > 0
-        findings.reason[:] = is_flat * np.int8(Reason.NO_DESCENT_FOUND)
-        for name in ("value", "grad_norm", "min_eigenvalue", "nullity", "resolution"):
-            getattr(findings, name)[:] = getattr(glance, name)
-        return ~glance.is_minimum | (is_flat & self._needs_second_opinion)
+    def screen(self, runs: Journeys, count: int, spread: float, capacity: int) -> Screened:
+        return screen(self.problem, runs, count, (spread, self.length_scale or 0), capacity, self.heartbeat)
+
+    def _doubt_flat_minima(
+        self, runs: Journeys, rows: np.ndarray, seen: Screened, spread: float, capacity: int
+    ) -> np.ndarray:
+        """Which of the quick test's flat minima need the full rule after all."""
+        length, is_doubted = np.asarray(seen.length)[rows].astype(float), np.zeros(len(rows), bool)
+        if len(rows) and self.length_scale is None:
+            # Within a journey that is tiny beside the landscape, everything looks flat.
+            shortest = runtime.fetch_rows(runs, rows[[np.argmin(length)]]).end
+            is_doubted = lengths.MUCH_WIDER * length < lengths.wider_length(self._patch(shortest, length.min()))
+        if len(rows) and self._needs_second_opinion:
+            start, end, *flags = runtime.fetch_rows(runs, rows)
+            with jax.enable_x64(True):
+                if (wide := self.in_float64()) is not None:
+                    journeys = Journeys(start.astype(float), end.astype(float), *flags)
+                    second = dataclasses.replace(self, problem=wide).screen(journeys, len(rows), spread, capacity)
+                    is_doubted |= ~runtime.fetch(second.glance.is_minimum, len(rows))
+        return is_doubted
 
     def _judge_unclear(self, runs: Journeys, seen: Screened, spread: float) -> tuple[Findings, np.ndarray]:
         length = seen.length.astype(float)
@@ -191,6 +191,16 @@ class Judge:
         found.unsettle(rows[second.outcome != found.outcome[rows]], Reason.NEEDS_FLOAT64)
         found.unsettle(rows[second.outcome == Outcome.NOT_CONVERGED], Reason.FLAT_TAIL)
         return report
+
+
+def _record_minima(glance: quick.Glance, findings: Findings) -> np.ndarray:
+    """Write down what the quick test found. Returns the points that it leaves open."""
+    names = "value", "grad_norm", "min_eigenvalue", "nullity", "counts_are_bounds", "resolution"
+    columns = [getattr(glance, name) for name in names]
+    is_minimum, *columns = runtime.fetch([glance.is_minimum, *columns], len(findings.reason))
+    put_rows([getattr(findings, name) for name in names], slice(None), columns)
+    findings.reason[:] = (findings.nullity > 0) * np.int8(Reason.NO_DESCENT_FOUND)
+    return ~is_minimum
 
 
 def _twins(patch: Patch, glance: quick.Glance, max_distance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,15 +14,11 @@ from nonconvex_jax.problem import Problem
 from nonconvex_jax.spectrum import lanczos
 from nonconvex_jax.spectrum.minres import minres
 from nonconvex_jax.spectrum.vectors import dot, host_norm, host_unit
+from nonconvex_jax.verdicts.inverses import COARSEST_RESOLUTION, ENOUGH_TO_PROBE, max_flat_modes
 from nonconvex_jax.verdicts.models import Modes, Newton, Solver, is_trusted
 from nonconvex_jax.verdicts.patch import Patch, inner
 from nonconvex_jax.verdicts.smoothness import NEAR, Noise
 
-_MAX_FLAT_MODES = 32
-_MAX_BASIS_ENTRIES = 2**22
-_ENOUGH_TO_PROBE = 4
-# A minimum is not claimed if curvature below this share of the largest, and above the noise, may be hidden.
-_COARSEST_RESOLUTION = 1e-5
 _NEWTON_STEPS, _PROBE_STEPS = 2000, 200
 
 
@@ -33,7 +29,7 @@ class KrylovModel:
         self._dtype, size = patch.layout.dtype, patch.layout.size
         self._problem = dataclasses.replace(patch.problem, stiffness=self._dtype.type(patch.stiffness[0]))
         self._x = jnp.asarray(patch.x[0], self._dtype)
-        self._max_flat = int(np.clip(_MAX_BASIS_ENTRIES // size, 2, _MAX_FLAT_MODES))
+        self._max_flat = max_flat_modes(size)
         self.norm = np.array([float(_norm(self._problem, self._x, self._start(0)))])
         self._unit = self.norm[0] or 1.0
 
@@ -92,7 +88,7 @@ class KrylovModel:
 
         def finish(last: list[np.ndarray], is_partial: bool) -> Modes:
             trusted = np.arange(len(values)) >= len(flat)
-            coarsest = max(_COARSEST_RESOLUTION * self._unit, 4 * noise.hessian[0]) - 2 * min(*values, 0)
+            coarsest = max(COARSEST_RESOLUTION * self._unit, 4 * noise.hessian[0]) - 2 * min(*values, 0)
             fields = values, flat + last, trusted, is_partial, resolution, resolution <= coarsest
             return Modes(*(np.array([field]) for field in fields))
 
@@ -106,7 +102,7 @@ class KrylovModel:
                 break
             flat.append(host_unit(_without(vector, flat)))
             values.append(value)
-            if len(flat) == self._max_flat or (too_many and len(flat) >= _ENOUGH_TO_PROBE):
+            if len(flat) == self._max_flat or (too_many and len(flat) >= ENOUGH_TO_PROBE):
                 return finish([], True)
 
         # A degenerate direction need not be the lowest. If there is one, Newton's method creeps along it.

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from nonconvex_jax import lanes, runtime
 from nonconvex_jax.layout import Layout
 from nonconvex_jax.problem import Problem
-from nonconvex_jax.spectrum.vectors import host_norm, host_unit, probe_vectors
+from nonconvex_jax.records import put_rows
+from nonconvex_jax.spectrum.lanczos import operator_norm
+from nonconvex_jax.spectrum.vectors import norm, probe_vectors, unit
 
-_CALL_BYTES = 2**16
+_CPU_CALL_BYTES, _ACCELERATOR_CALL_BYTES = 2**16, 2**18
 
 
 class Sample(NamedTuple):
@@ -36,12 +39,9 @@ class Patch:
         patch = cls(problem, x, np.broadcast_to(length, len(x)), np.zeros(len(x)), heartbeat)
         if problem.space is None:
             return patch
-        # Any ratio |H v| / |v| for a tangent v is at least the lowest eigenvalue, so twice it never is that.
-        direction = host_unit(patch.random_directions(1))
-        here = patch.sample(vectors=direction)
-        ratio = host_norm(patch.sample(vectors=host_unit(here.product)).product)
-        secant = host_norm(patch.sample(0.1 * direction).grad - here.grad) / 0.1
-        return dataclasses.replace(patch, stiffness=np.nan_to_num(2 * np.fmax(ratio, secant)[:, 0], posinf=0))
+        stiffness = np.empty(len(x))
+        patch._fill(_stiffnesses, [x.astype(problem.layout.dtype)], [stiffness])
+        return dataclasses.replace(patch, stiffness=stiffness)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -77,18 +77,33 @@ class Patch:
         shape, dtype = points.shape, self.layout.dtype
         flat = [array.astype(dtype).reshape(-1, shape[-1]) for array in (points, vectors)]
         flat.append(np.repeat(self.stiffness.astype(dtype), shape[1]))
-        width = lanes.choose_width(4 * self.problem.bytes_per_lane, 256)
-        capacity = width * max(_CALL_BYTES // (shape[-1] * dtype.itemsize * width), 1)
-        result = Sample(np.empty(len(flat[0])), np.empty(flat[0].shape), np.empty(flat[0].shape))
-        for first in range(0, len(flat[0]), capacity):
+        result = Sample(np.empty(shape[:2]), np.empty(shape), np.empty(shape))
+        self._fill(_evaluate, flat, [array.reshape(len(flat[0]), *array.shape[2:]) for array in result])
+        return result
+
+    def _fill(self, kernel: Callable[..., Any], inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
+        """Put any number of rows through a kernel of one shape."""
+        layout, on_cpu = self.layout, runtime.on_cpu()
+        row_bytes = layout.size * layout.dtype.itemsize
+        most = (_CPU_CALL_BYTES if on_cpu else _ACCELERATOR_CALL_BYTES) // row_bytes
+        width = lanes.choose_width(4 * self.problem.bytes_per_lane, 256 if on_cpu else max(most // 2, 1))
+        capacity = width * max(most // width, 1)
+        for first in range(0, len(inputs[0]), capacity):
             self.heartbeat()
-            count = min(capacity, len(flat[0]) - first)
-            rows = tuple(lanes.pad_rows(array[first : first + count], capacity) for array in flat)
-            for column, part in zip(result, _evaluate(self.problem, rows, np.int32(count), width=width)):
-                column[first : first + count] = np.asarray(part)[:count]
-        return Sample(
-            result.value.reshape(shape[:2]), result.grad.reshape(shape), result.product.reshape(shape)
-        )
+            count = min(capacity, len(inputs[0]) - first)
+            rows = tuple(lanes.pad_rows(array[first : first + count], capacity) for array in inputs)
+            parts = runtime.fetch(kernel(self.problem, rows, np.int32(count), width=width), count)
+            put_rows(outputs, slice(first, first + count), list(parts))
+
+
+def normal_stiffness(problem: Problem, x: jax.Array) -> jax.Array:
+    """A curvature for the normal directions of a space that is never the lowest eigenvalue."""
+    # Any ratio |H v| / |v| for a tangent v is at least the lowest eigenvalue, so twice it never is that.
+    direction = unit(jnp.asarray(probe_vectors(1, problem.layout)[0]))
+    point, product = problem.linearize(x)
+    ratio = operator_norm(product, direction, 2)
+    secant = norm(problem.evaluate(lanes.materialize(x + 0.1 * direction)).grad - point.grad) / 0.1
+    return lanes.materialize(jnp.nan_to_num(2 * jnp.fmax(ratio, secant), posinf=0))
 
 
 def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -103,3 +118,8 @@ def _evaluate(problem: Problem, rows: tuple[Any, ...], count: Any, width: int) -
         return point.value, point.grad, product(vector)
 
     return lanes.map_rows(one, rows, count, width)
+
+
+@runtime.kernel(static_argnames="width")
+def _stiffnesses(problem: Problem, rows: tuple[Any, ...], count: Any, width: int) -> tuple[Any, ...]:
+    return lanes.map_rows(lambda x: (normal_stiffness(problem, x),), rows, count, width)

@@ -1,8 +1,8 @@
 """A cheap test that settles clear minima across lanes, and leaves all else to the full rule.
 
-It eliminates the Hessian's clearly positive block, and checks that Newton's method with that one matrix
-reaches a critical point nearby and pulls displaced points back to it. If coordinates are left over, it
-checks that moving them far in random directions leads to other critical points. The point then lies on a
+It inverts the Hessian's clearly positive part, and checks that Newton's method with that one matrix
+reaches a critical point nearby and pulls displaced points back to it. If directions are left over, it
+checks that moving far along random ones leads to other critical points. The point then lies on a
 manifold of them, with positive curvature across it, and is a minimum (the Morse-Bott case).
 """
 
@@ -16,11 +16,10 @@ from jax import lax
 
 from nonconvex_jax.lanes import materialize
 from nonconvex_jax.problem import Problem
-from nonconvex_jax.spectrum.lanczos import top_eigenvalue
-from nonconvex_jax.spectrum.sweep import Swept, sweep
-from nonconvex_jax.spectrum.vectors import magnitude, norm, probe_vectors, unit
+from nonconvex_jax.spectrum.vectors import dot, norm, probe_vectors, unit
+from nonconvex_jax.verdicts.inverses import DENSE_LIMIT, DenseInverse, Inverse, KrylovInverse, Spectrum
 
-_MAX_LANCZOS_STEPS = 24
+_MAX_ATTEMPTS = 4
 
 
 class Case(NamedTuple):
@@ -36,99 +35,116 @@ class Glance(NamedTuple):
     grad_norm: Any
     min_eigenvalue: Any
     nullity: Any
+    counts_are_bounds: Any
     resolution: Any
     trace: Any  # Of the Hessian.
 
 
 class _Chord(NamedTuple):
-    """Newton's method with a fixed Hessian, in units where its largest entry and the length scale are 1."""
+    """Newton's method with a fixed Hessian, in the units of `inverse`."""
 
     problem: Problem
     case: Case
-    scale: jax.Array
-    swept: Swept
+    inverse: Inverse
 
     def grad(self, offset: jax.Array) -> jax.Array:
         x = materialize(self.case.x + self.case.length * offset)
-        return materialize(self.problem.evaluate(x).grad / self.scale / self.case.length)
+        return materialize(self.problem.evaluate(x).grad / self.inverse.scale / self.case.length)
 
-    def settle(
-        self, offset: jax.Array, noise: jax.Array, max_steps: int, rescale: bool
-    ) -> tuple[jax.Array, jax.Array]:
-        """Minimise over the stiff coordinates. Returns the offset and whether it is a critical point."""
+    def settle(self, offset: jax.Array, max_steps: int, rescale: bool) -> tuple[jax.Array, ...]:
+        """Minimise over the stiff directions. Returns the offset, the next step, and if it is critical."""
 
         def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            offset, move, old_grad, gain, _, _, turn = carry
+            offset, move, _, old_grad, gain, _, turn = carry
             offset = offset + move
             grad = self.grad(offset)
             if rescale:  # Far away the Hessian differs: fit it along the last move (Barzilai and Borwein).
                 ratio = -jnp.sum(move * old_grad) / jnp.sum(move * (grad - old_grad))
                 gain = materialize(jnp.where(ratio > 0, jnp.minimum(gain * ratio, 8), 1))
-            small = jnp.abs(grad) <= noise
-            # The last steps also shrink what the stiff coordinates leak into the others' slopes.
-            is_over = jnp.all(small) | ~jnp.any(self.swept.stiff & (16 * jnp.abs(grad) > noise))
-            return offset, -gain * self.swept.solve(grad), grad, gain, jnp.all(small), is_over, turn + 1
+            move = -gain * self.inverse.solve(grad)
+            is_critical = jnp.all(jnp.abs(grad) <= self.inverse.noise)
+            going = ~is_critical & self.inverse.can_improve(grad, move) & (turn + 1 < max_steps)
+            going &= jnp.max(jnp.abs(move)) < 1
+            return offset, move, is_critical, grad if rescale else (), gain, going, turn + 1
 
-        zero, no = jnp.zeros_like(offset), jnp.bool_(False)
-        first = offset, zero, zero, jnp.ones((), offset.dtype), no, no, jnp.int32(0)
-        last = lax.while_loop(lambda carry: ~carry[5] & (carry[6] < max_steps), step, first)
-        return last[0], last[4]
+        zero, one = jnp.zeros_like(offset), jnp.ones((), offset.dtype)
+        first = offset, zero, jnp.bool_(False), zero if rescale else (), one, jnp.bool_(True), jnp.int32(0)
+        return lax.while_loop(lambda carry: carry[5], step, first)[:3]
+
+    def pulls_back(self, centre: jax.Array, creep: jax.Array) -> jax.Array:
+        """Whether the one Hessian holds wherever the critical point may be."""
+        probes = jnp.asarray(probe_vectors(3, self.problem.layout))
+        blur = self.inverse.solve(self.inverse.noise * probes[0])  # Mostly along the softest direction.
+        direction = unit(blur)
+        if len(centre) > DENSE_LIMIT:  # Among so many, a degenerate direction shows only in Newton's step.
+            direction = unit(direction + jnp.where(dot(blur, creep) < 0, -1, 1) * unit(creep))
+        reach = 32 * norm(blur) + 2 * jnp.linalg.norm(centre)
+        push = materialize(reach * (direction + self.inverse.stiff_direction(probes[1]) / 2))
+
+        def worst_miss(sign: jax.Array) -> jax.Array:
+            return jnp.max(jnp.abs(self.inverse.miss(self.grad(centre + sign * push), sign * push)))
+
+        misses = lax.map(worst_miss, jnp.array([1, -1], centre.dtype))
+        return jnp.all(misses <= jnp.max(jnp.abs(push)) / 10)
+
+    def is_on_manifold(self, centre: jax.Array) -> jax.Array:
+        def leads_to_critical_point(probe: jax.Array) -> jax.Array:
+            direction = self.inverse.flat_direction(probe)
+            # Where the valley bends sharply, stop short, lest the line leave it altogether.
+            bend = norm(self.inverse.solve(self.grad(centre + direction / 4))) * 4
+            reach = 0.25 / jnp.maximum(1, 4 * bend)
+            digits = np.finfo(centre.dtype).precision
+            end, _, is_critical = self.settle(centre + reach * direction, 5 * digits, rescale=True)
+            distance = norm(end - centre)
+            return is_critical & (distance < 4 * reach) & (distance > reach / 4) & (reach > 1 / 256)
+
+        probes = jnp.asarray(probe_vectors(3, self.problem.layout)[1:])
+        leapt_along_it = 2 * self.inverse.flat_share(self.case.leap) > norm(self.case.leap)
+        return jnp.all(lax.map(leads_to_critical_point, probes)) & ~leapt_along_it
 
 
 def glance(problem: Problem, case: Case) -> Glance:
+    """Test the point. If its Hessian is too unlike the critical point's, test again from nearer."""
+
+    def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        first, x, turn, _ = carry
+        seen, nearer, may_help = _attempt(problem, case._replace(x=x), (x - case.x) / case.length)
+        first = jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), seen, first)
+        is_steady = jnp.abs(first.min_eigenvalue - seen.min_eigenvalue) <= 0.1 * seen.min_eigenvalue
+        seen = seen._replace(value=first.value, grad_norm=first.grad_norm, trace=first.trace)
+        at_end = is_steady | ~seen.is_minimum
+        seen = seen._replace(min_eigenvalue=jnp.where(at_end, first.min_eigenvalue, seen.min_eigenvalue))
+        return seen, nearer, turn + 1, may_help & ~seen.is_minimum & (turn + 1 < _MAX_ATTEMPTS)
+
+    zero, no = jnp.zeros((), case.x.dtype), jnp.bool_(False)
+    blank = Glance(no, zero, zero, zero, jnp.int32(0), no, zero, zero)
+    return lax.while_loop(lambda carry: carry[3], attempt, (blank, case.x, jnp.int32(0), ~no))[0]
+
+
+def _attempt(problem: Problem, case: Case, moved: jax.Array) -> tuple[Glance, jax.Array, jax.Array]:
+    """Also returns a point nearer the critical one, and whether that is worth testing."""
     layout = problem.layout
-    size, eps, digits = layout.size, layout.eps, np.finfo(layout.dtype).precision
-    probes = jnp.asarray(probe_vectors(3, layout))
     point, product = problem.linearize(case.x)
-    hessian = lax.map(product, jnp.eye(size, dtype=layout.dtype))
-    diagonal = jnp.sum(jnp.where(np.eye(size, dtype=bool), hessian, 0), axis=0)
-    scale = magnitude(diagonal)
-    hessian = materialize(hessian / scale)
-
-    ulps = materialize(eps * (jnp.abs(case.x) / case.length + 1 / math.sqrt(size)))
-    rounding = ulps @ jnp.abs(hessian)
     grad_norm = norm(point.grad)
-    # Beside a manifold of minima the false eigenvalues are about as large as this slope. Where to cut
-    # affects only how often the test succeeds; its soundness rests on the checks that follow.
-    slope = grad_norm / scale / case.length + jnp.max(rounding)
-    swept = sweep(hessian, jnp.minimum(0.25 * jnp.sqrt(slope), 512 * slope))
-    chord = _Chord(problem, case, scale, swept)
+    ulps = materialize(layout.eps * (jnp.abs(case.x) / case.length + 1 / math.sqrt(layout.size)))
+    kind = DenseInverse if layout.size <= DENSE_LIMIT else KrylovInverse
+    inverse = kind(layout, product, ulps, grad_norm / case.length)
+    chord = _Chord(problem, case, inverse)
 
-    noise = 8 * rounding
-    centre, is_critical = chord.settle(jnp.zeros_like(case.x), noise, digits + 2, rescale=False)
-    distance = jnp.sqrt(jnp.sum(centre**2))
-    blur = swept.solve(noise * probes[0])  # Mostly along the softest direction.
-    push = (32 * norm(blur) + 2 * distance) * (unit(blur) + jnp.where(swept.stiff, unit(probes[1]) / 2, 0))
-
-    def pulled_back(sign: jax.Array) -> jax.Array:
-        miss = swept.solve(chord.grad(centre + sign * push)) - sign * push
-        return jnp.all(jnp.abs(miss) <= jnp.max(jnp.abs(push)) / 10)
-
-    is_minimum = is_critical & (distance <= case.max_distance / 2) & jnp.any(swept.stiff)
-    is_minimum &= jnp.isfinite(point.value) & jnp.all(lax.map(pulled_back, jnp.array([1, -1], layout.dtype)))
+    centre, creep, is_critical = chord.settle(0 * moved, np.finfo(layout.dtype).precision + 2, rescale=False)
+    is_near = (jnp.linalg.norm(moved + centre) <= case.max_distance / 2) & jnp.isfinite(point.value)
+    is_minimum = lax.cond(is_critical & is_near, chord.pulls_back, lambda *_: jnp.bool_(False), centre, creep)
     if problem.may_saturate:
-        is_minimum &= jnp.all(rounding > 0)
-    nullity = size - jnp.sum(swept.stiff, dtype=jnp.int32)
+        is_minimum &= jnp.all(inverse.noise > 0)
+    found: Spectrum = inverse.spectrum(is_minimum)
+    is_minimum &= found.is_clear
+    if layout.size > 1:
+        is_flat = is_minimum & (found.nullity > 0)
+        is_minimum = lax.cond(is_flat, chord.is_on_manifold, lambda _: is_minimum, centre)
 
-    def lowest() -> jax.Array:
-        steps = min(size + size // 4, _MAX_LANCZOS_STEPS)
-        return scale / top_eigenvalue(swept.solve, probes[2], steps, 2 * digits + 6)
-
-    def on_manifold() -> jax.Array:
-        def leads_to_critical_point(probe: jax.Array) -> jax.Array:
-            direction = unit(swept.follow(probe))
-            # Where the valley bends sharply, stop short, lest the line leave it altogether.
-            bend = norm(swept.solve(chord.grad(centre + direction / 4))) * 4
-            reach = 0.25 / jnp.maximum(1, 4 * bend)
-            end, is_critical = chord.settle(centre + reach * direction, noise, 5 * digits, rescale=True)
-            return is_critical & (norm(end - centre) < 4 * reach) & (reach > 1 / 256)
-
-        leapt_along_it = 2 * norm(swept.along_flat(case.leap)) > norm(case.leap)
-        return jnp.all(lax.map(leads_to_critical_point, probes[1:])) & ~leapt_along_it
-
-    zero = jnp.zeros((), layout.dtype)
-    min_eigenvalue = lax.cond(is_minimum & (nullity == 0), lowest, lambda: zero)
-    if size > 1:
-        is_minimum = lax.cond(is_minimum & (nullity > 0), on_manifold, lambda: is_minimum)
-    resolution = scale * jnp.where(nullity == 0, 4 * eps, 4 * norm(noise))
-    return Glance(is_minimum, point.value, grad_norm, min_eigenvalue, nullity, resolution, jnp.sum(diagonal))
+    distance = jnp.linalg.norm(centre)
+    may_help = is_near & (distance > 8 * jnp.linalg.norm(ulps)) & (jnp.linalg.norm(creep) < distance / 4)
+    lowest, resolution = inverse.scale * found.lowest, inverse.scale * found.resolution
+    counts = found.nullity, found.counts_are_bounds
+    seen = Glance(is_minimum, point.value, grad_norm, lowest, *counts, resolution, inverse.trace)
+    return seen, problem.nearest(case.x + case.length * centre), may_help

@@ -13,13 +13,15 @@ from nonconvex_jax.problem import Problem
 from nonconvex_jax.records import join_rows, take_rows
 from nonconvex_jax.spectrum.vectors import norm
 from nonconvex_jax.verdicts import quick
+from nonconvex_jax.verdicts.inverses import DENSE_LIMIT, max_flat_modes
+from nonconvex_jax.verdicts.patch import normal_stiffness
 from nonconvex_jax.verdicts.smoothness import NEAR, TIGHT
 
-_CALL_BYTES = 2**26  # Keeps one call short enough for Ctrl-C.
+_CPU_CALL_BYTES, _ACCELERATOR_CALL_BYTES = 2**26, 2**35  # Keep one call short enough for Ctrl-C.
 
 
 class Journeys(NamedTuple):
-    """Runs to judge, as flat rows."""
+    """Runs to judge, as flat rows on the host or on the device."""
 
     start: Any
     end: Any
@@ -38,36 +40,46 @@ class Screened(NamedTuple):
 def screen(
     problem: Problem,
     runs: Journeys,
-    stiffness: np.ndarray,
+    count: int,
     scales: tuple[float, float],
     capacity: int,
-    with_glance: bool,
     heartbeat: Callable[[], None],
 ) -> Screened:
-    """`scales` holds the spread of the starts and the user's length scale, or zero for none."""
-    layout = problem.layout
-    work = problem.bytes_per_lane * (layout.size if with_glance else 1)
-    width = lanes.choose_width(
-        max(problem.bytes_per_lane, with_glance * layout.size**2 * layout.dtype.itemsize), capacity
-    )
-    per_call = width * int(np.clip(_CALL_BYTES // (work * width), 1, -(-capacity // width)))
-    numbers = np.array(scales, layout.dtype)
-    parts = []
-    for first in range(0, len(stiffness), per_call):
+    """Screen the first `count` runs. The results may stay on the device, and have more rows than that.
+
+    `scales` holds the spread of the starts and the user's length scale, or zero for none.
+    """
+    size, itemsize = problem.layout.size, problem.layout.dtype.itemsize
+    is_dense = size <= DENSE_LIMIT
+    with_glance = capacity > 8 or not is_dense  # For a few small points, it is not worth compiling.
+    table_bytes = size * itemsize * (size if is_dense else max_flat_modes(size))
+    width = lanes.choose_width(max(problem.bytes_per_lane, with_glance * table_bytes), capacity)
+    width = 1 if runtime.on_cpu() and not is_dense else width
+    call_bytes = _CPU_CALL_BYTES if runtime.on_cpu() else _ACCELERATOR_CALL_BYTES
+    tiles = max(call_bytes // (problem.bytes_per_lane * min(size, 1024) * width), 1)
+    per_call = min(width * tiles, max(capacity, width))
+    numbers = np.array(scales, problem.layout.dtype)
+
+    def call(rows: Journeys, count: int) -> Screened:
         heartbeat()
-        rows = take_rows((runs, stiffness), slice(first, first + per_call))
-        count = len(rows[1])
-        padded = jax.tree.map(lambda array: lanes.pad_rows(array, per_call), rows)
-        screened = _screen(problem, padded, numbers, np.int32(count), width=width, with_glance=with_glance)
-        parts.append(take_rows(jax.tree.map(np.asarray, screened), slice(count)))
+        return _screen(problem, rows, numbers, np.int32(count), width=width, with_glance=with_glance)
+
+    if len(runs.end) == per_call:
+        return call(runs, count)
+    runs, parts = jax.tree.map(np.asarray, runs), []
+    for first in range(0, max(count, 1), per_call):
+        rows = take_rows(runs, slice(first, first + per_call))
+        taken = min(per_call, count - first)
+        screened = call(jax.tree.map(lambda array: lanes.pad_rows(array, per_call), rows), taken)
+        parts.append(jax.tree.map(np.asarray, screened))
     return join_rows(parts)
 
 
 @runtime.kernel(static_argnames=("width", "with_glance"))
-def _screen(problem: Problem, rows: Any, scales: Any, count: Any, width: int, with_glance: bool) -> Screened:
+def _screen(problem: Problem, runs: Any, scales: Any, count: Any, width: int, with_glance: bool) -> Screened:
     spread, chosen_length = scales
 
-    def one(run: Journeys, stiffness: jax.Array) -> Screened:
+    def one(run: Journeys) -> Screened:
         journey = run.end - run.start
         travel, size = norm(journey), norm(run.end)
         length = jnp.maximum(jnp.maximum(travel, spread), 1000 * problem.layout.eps * size)
@@ -77,10 +89,11 @@ def _screen(problem: Problem, rows: Any, scales: Any, count: Any, width: int, wi
         remoteness = travel / jnp.where(spread > 0, spread, jnp.maximum(norm(run.start), 1))
         max_distance = jnp.where(run.met_tolerance, NEAR, TIGHT).astype(length.dtype)
         may_have_flown = run.leapt & (remoteness > 3)
-        case = lanes.materialize(quick.Case(run.end, length, max_distance, journey * may_have_flown))
-        glance = (
-            quick.glance(dataclasses.replace(problem, stiffness=stiffness), case) if with_glance else None
-        )
+        glance = None
+        if with_glance:
+            case = lanes.materialize(quick.Case(run.end, length, max_distance, journey * may_have_flown))
+            stiffness = None if problem.space is None else normal_stiffness(problem, run.end)
+            glance = quick.glance(dataclasses.replace(problem, stiffness=stiffness), case)
         return Screened(length, max_distance, may_have_flown, remoteness, glance)
 
-    return lanes.map_rows(one, rows, count, width)
+    return lanes.map_rows(one, (runs,), count, width)

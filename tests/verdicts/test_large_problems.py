@@ -10,7 +10,7 @@ import nonconvex_jax as ncj
 from nonconvex_jax import Outcome, Reason
 from nonconvex_jax.spectrum import lanczos
 from nonconvex_jax.spectrum.minres import minres
-from nonconvex_jax.verdicts.judge import DENSE_LIMIT
+from nonconvex_jax.verdicts.inverses import DENSE_LIMIT
 
 
 def quadratic(x, eigenvalues, mirror):

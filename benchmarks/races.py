@@ -1,0 +1,138 @@
+"""One `run_study` call beside its peers: the same starts, the same work, and answers that must agree."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+import peers
+from problems import Case
+from timing import on_cpu, timed
+
+import nonconvex_jax as ncj
+
+MIN_AGREEMENT = 0.97
+METHODS = ("gd", "defaults", "perturbed", "adam", "lbfgs")
+_ADAM, _LBFGS = optax.adam(0.02), optax.lbfgs()
+
+
+def our_method(case: Case, method: str) -> Any:
+    if method == "perturbed":
+        least = case.step_size * case.grad_tol**2
+        return ncj.perturbed_gd(case.step_size, radius=0.01, wait=50, min_decrease=max(1e-3, least))
+    return {"gd": ncj.gd(case.step_size), "defaults": None, "adam": _ADAM, "lbfgs": _LBFGS}[method]
+
+
+def run_ours(case: Case, method: str = "gd", **changes: Any) -> ncj.Study:
+    options = {
+        "starts": case.sampler,
+        "num_starts": case.num_starts,
+        "args": case.args,
+        "space": ncj.Sphere() if case.on_sphere else None,
+        "grad_tol": None if method == "defaults" else case.grad_tol,
+        "max_steps": peers.MAX_STEPS,
+        "progress": False,
+    }
+    return ncj.run_study(case.objective, our_method(case, method), **options | changes)
+
+
+def race(case: Case, method: str, budget: float, libraries: bool = True) -> dict[str, Any]:
+    ours = timed(lambda: run_ours(case, method), budget)
+    study, flat = ours.result, peers.Flat(case)
+    with jax.default_matmul_precision("highest"):
+        descents = dict(_descents(flat, method, study, budget, libraries))
+        judged = peers.judge(flat, descents["by hand"].results[0], budget)
+        rivals = {
+            name: {
+                "seconds": stage.seconds + judged.seconds,
+                "compile_seconds": stage.compile_seconds + judged.compile_seconds,
+                "setting": stage.setting,
+                "runs_timed": len(stage.results[0]),
+                "agreement": _agreement(flat, method, name, study, stage.results),
+            }
+            for name, stage in descents.items()
+        }
+    by_hand = rivals["by hand"]
+    by_hand["agreement"] = min(by_hand["agreement"], _curvature_agreement(case, study, descents, judged))
+    # A library that fails to converge has not done the work. The hand-written loop always counts.
+    able = [name for name in rivals if name == "by hand" or rivals[name]["agreement"] >= 0.9]
+    fastest = min(able, key=lambda name: rivals[name]["seconds"])
+    return {
+        "num_params": flat.size,
+        "num_starts": case.num_starts,
+        "dtype": flat.dtype.name,
+        "mean_steps": float(study.num_steps.mean()),
+        "seconds": ours.warm,
+        "compile_seconds": ours.first - ours.warm,
+        "peers": rivals,
+        "peer_judging": {"seconds": judged.seconds, "setting": judged.setting},
+        "fastest_peer": fastest,
+        "ratio": rivals[fastest]["seconds"] / ours.warm,
+        "agreement": by_hand["agreement"],
+    }
+
+
+def _descents(
+    flat: peers.Flat, method: str, study: ncj.Study, budget: float, libraries: bool
+) -> Iterator[tuple[str, peers.Stage]]:
+    settings, rows, grad_tol = study.settings.method_settings, flat.starts(), flat.case.grad_tol
+    if method == "perturbed":
+        yield "by hand", peers.in_chunks(peers.perturbed_by_hand(flat, settings), rows, budget)
+        return
+    if method == "defaults":  # The peers are given our step, and a tolerance that our runs went past.
+        grad_tol = 2 * float(np.quantile(study.grad_norm[study.status == ncj.Status.SETTLED], 0.999))
+    optimizer = {"adam": _ADAM, "lbfgs": _LBFGS}.get(method) or optax.sgd(settings["step_size"])
+    by_hand = peers.in_chunks(peers.by_hand(flat, optimizer, grad_tol), rows, budget)
+    yield "by hand", by_hand
+    if not libraries:
+        return
+    for name, make in {"optimistix": peers.by_optimistix, "jaxopt": peers.by_jaxopt}.items():
+        if peers.is_installed(name):
+            solver = make(flat, None if method == "lbfgs" else optimizer, grad_tol)
+            with contextlib.redirect_stdout(None):
+                stage = peers.in_chunks(solver, rows, budget / 2, [by_hand.chunk])
+            yield name, stage
+    if method == "lbfgs" and on_cpu():
+        yield "scipy", peers.one_by_one(peers.by_scipy(flat, grad_tol), rows, budget / 2)
+    if method == "gd" and flat.case.on_sphere and peers.is_installed("pymanopt"):
+        yield "pymanopt", peers.one_by_one(peers.by_pymanopt(flat, grad_tol), rows, budget / 2)
+
+
+def _our_ends(study: ncj.Study, count: int) -> np.ndarray:
+    return np.concatenate([leaf[:count].reshape(count, -1) for leaf in jax.tree.leaves(study.params)], axis=1)
+
+
+def _same_ends(study: ncj.Study, ends: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        near = np.linalg.norm(_our_ends(study, len(ends)) - ends, axis=1) <= 1e-2 * np.linalg.norm(ends, axis=1)
+    return near | (~np.isfinite(ends).all(1) & (study.outcome[: len(ends)] == ncj.Outcome.DIVERGED))
+
+
+def _agreement(flat: peers.Flat, method: str, peer: str, study: ncj.Study, results: Any) -> float:
+    """The share of runs that end alike, up to rounding."""
+    ends, steps = results
+    if method in ("adam", "lbfgs") or peer == "pymanopt":
+        # Rounding or another line search leads elsewhere, so ask only that as many runs converge.
+        some = ends[:4096]
+        slopes = np.linalg.norm(jax.jit(jax.vmap(jax.grad(flat.value)))(some), axis=1)
+        ours = study.grad_norm[: len(some)]
+        theirs, ours = (np.mean(norms <= 2 * flat.case.grad_tol) for norms in (slopes, ours))
+        return float(1 - abs(theirs - ours) if peer == "by hand" else min(1 + theirs - ours, 1))
+    same = _same_ends(study, ends)
+    if method != "defaults" and peer == "by hand":  # The libraries take one step past the test.
+        # Where the gradient creeps past the tolerance, rounding moves the crossing by a few steps.
+        close = np.abs(study.num_steps[: len(steps)] - steps) <= 1 + 0.02 * steps
+        same &= close | ~np.isfinite(ends).all(1)
+    return float(np.mean(same))
+
+
+def _curvature_agreement(case: Case, study: ncj.Study, descents: Any, judged: peers.Stage) -> float:
+    """Among runs that converged to the same point, the share with the same lowest eigenvalue."""
+    ends = descents["by hand"].results[0][: len(judged.results)]
+    rows = np.flatnonzero(_same_ends(study, ends) & (study.outcome[: len(ends)] < ncj.Outcome.UNDECIDED))
+    lowest, largest = judged.results[rows].T
+    # Beside a manifold of minima, `eigvalsh` reports a zero eigenvalue as about the size of the gradient.
+    allowed = 2e-3 * np.abs(largest) + 10 * case.grad_tol * (study.nullity[rows] > 0)
+    return float(np.mean(np.abs(study.min_eigenvalue[rows] - lowest) <= allowed)) if len(rows) else 1.0

@@ -1,0 +1,190 @@
+"""What the quick test knows of a Hessian: a dense table for small problems, and products for large ones.
+
+Both work in units where the Hessian's size and the length scale are 1. Curvature is split into a clearly
+positive, or stiff, part and a flat one. Where to cut affects only how often the test succeeds.
+"""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from nonconvex_jax.lanes import materialize
+from nonconvex_jax.layout import Layout
+from nonconvex_jax.spectrum import lanczos
+from nonconvex_jax.spectrum.residuals import split_target
+from nonconvex_jax.spectrum.sweep import sweep
+from nonconvex_jax.spectrum.vectors import dot, magnitude, norm, probe_vectors, unit
+
+DENSE_LIMIT = 256  # Above this many parameters, no Hessian is formed.
+# A minimum is not claimed if curvature below this share of the largest, and above the noise, may be hidden.
+COARSEST_RESOLUTION = 1e-5
+ENOUGH_TO_PROBE = 4  # Flat directions, when there are too many to count.
+
+_MAX_DENSE_LANCZOS_STEPS, _MAX_LANCZOS_STEPS = 24, 1024
+_MAX_FLAT_MODES, _MAX_BASIS_ENTRIES = 32, 2**22
+
+
+def max_flat_modes(size: int) -> int:
+    """The number of flat directions that are counted when no Hessian is formed."""
+    return int(np.clip(_MAX_BASIS_ENTRIES // size, 2, _MAX_FLAT_MODES))
+
+
+class Spectrum(NamedTuple):
+    is_clear: Any  # No negative curvature is hidden.
+    lowest: Any  # Zero if there are flat directions.
+    nullity: Any
+    counts_are_bounds: Any
+    resolution: Any
+
+
+class Inverse(Protocol):
+    scale: jax.Array  # The Hessian's size.
+    trace: jax.Array  # Or a fixed quadratic form in its place. It tells unlike Hessians apart.
+    noise: jax.Array  # In each coordinate of the gradient.
+
+    def solve(self, vector: jax.Array) -> jax.Array:
+        """The inverse on the stiff part."""
+
+    def stiff_direction(self, probe: jax.Array) -> jax.Array: ...
+
+    def flat_direction(self, probe: jax.Array) -> jax.Array: ...
+
+    def flat_share(self, vector: jax.Array) -> jax.Array:
+        """A bound on the norm of the part of `vector` along flat directions."""
+
+    def can_improve(self, grad: jax.Array, step: jax.Array) -> jax.Array:
+        """Whether `step` would still do anything for this gradient."""
+
+    def miss(self, grad: jax.Array, offset: jax.Array) -> jax.Array:
+        """The error in `solve(grad)` as a guess at a stiff `offset`."""
+
+    def spectrum(self, is_wanted: jax.Array) -> Spectrum: ...
+
+
+class DenseInverse:
+    def __init__(self, layout: Layout, product: lanczos.Operator, ulps: jax.Array, slope: jax.Array) -> None:
+        self._layout = layout
+        hessian = lax.map(product, jnp.eye(layout.size, dtype=layout.dtype))
+        diagonal = jnp.sum(jnp.where(np.eye(layout.size, dtype=bool), hessian, 0), axis=0)
+        self.scale, self.trace = magnitude(diagonal), jnp.sum(diagonal)
+        inverse_scale = materialize(1 / self.scale)
+        hessian = materialize(hessian * inverse_scale)
+        self.noise = materialize(8 * (ulps @ jnp.abs(hessian)))
+        # Beside a manifold of minima the false eigenvalues are about as large as the slope.
+        slope = slope / self.scale + jnp.max(self.noise) / 8
+        cut = materialize(jnp.minimum(0.25 * jnp.sqrt(slope), 512 * slope))
+        self._swept = sweep(hessian, diagonal * inverse_scale, cut)
+
+    def solve(self, vector: jax.Array) -> jax.Array:
+        return self._swept.solve(vector)
+
+    def stiff_direction(self, probe: jax.Array) -> jax.Array:
+        return jnp.where(self._swept.stiff, probe / jnp.linalg.norm(probe), 0)
+
+    def flat_direction(self, probe: jax.Array) -> jax.Array:
+        return unit(self._swept.follow(probe))
+
+    def flat_share(self, vector: jax.Array) -> jax.Array:
+        return norm(self._swept.along_flat(vector))
+
+    def can_improve(self, grad: jax.Array, step: jax.Array) -> jax.Array:
+        # The last steps also shrink what the stiff coordinates leak into the others' slopes.
+        return jnp.any(self._swept.stiff & (16 * jnp.abs(grad) > self.noise))
+
+    def miss(self, grad: jax.Array, offset: jax.Array) -> jax.Array:
+        return self.solve(grad) - offset
+
+    def spectrum(self, is_wanted: jax.Array) -> Spectrum:
+        layout = self._layout
+        nullity = layout.size - jnp.sum(self._swept.stiff, dtype=jnp.int32)
+
+        def lowest() -> jax.Array:
+            steps = min(layout.size + layout.size // 4, _MAX_DENSE_LANCZOS_STEPS)
+            bits = 2 * np.finfo(layout.dtype).precision + 6
+            start = jnp.asarray(probe_vectors(3, layout)[2])
+            return 1 / lanczos.top_eigenvalue(self._swept.solve_definite, start, steps, bits)
+
+        value = lax.cond(nullity == 0, lowest, lambda: jnp.zeros((), layout.dtype))
+        resolution = jnp.where(nullity == 0, 4 * layout.eps, 4 * jnp.linalg.norm(self.noise))
+        return Spectrum(nullity < layout.size, value, nullity, jnp.bool_(False), resolution)
+
+
+class KrylovInverse:
+    def __init__(self, layout: Layout, product: lanczos.Operator, ulps: jax.Array, slope: jax.Array) -> None:
+        self._layout = layout
+        probes = jnp.asarray(probe_vectors(4, layout))
+        self.scale = magnitude(lanczos.operator_norm(product, probes[0], 6))
+        self._times = lambda vector: product(vector) / self.scale
+        images = lax.map(lambda probe: self._times(ulps * probe), probes)
+        self.trace = self.scale * dot(images[0], probes[0]) / norm(ulps)
+        self.noise = materialize(16 * jnp.max(jnp.abs(images), axis=0))
+        self._cut = jnp.sqrt(slope / self.scale + layout.eps)
+
+    def solve(self, vector: jax.Array) -> jax.Array:
+        return split_target(self._times, vector, 1e-3, self._cut)[0]
+
+    def _flat_part(self, vector: jax.Array) -> jax.Array:
+        """Right to 3e-5 of a typical entry."""
+        return split_target(self._times, vector, 3e-5 / math.sqrt(vector.size), self._cut)[1]
+
+    def stiff_direction(self, probe: jax.Array) -> jax.Array:
+        return unit(self._times(probe))
+
+    def flat_direction(self, probe: jax.Array) -> jax.Array:
+        return unit(self._flat_part(probe))
+
+    def flat_share(self, vector: jax.Array) -> jax.Array:
+        return norm(split_target(self._times, vector, 0.1, self._cut)[1])
+
+    def can_improve(self, grad: jax.Array, step: jax.Array) -> jax.Array:
+        return jnp.any(step != 0)
+
+    def miss(self, grad: jax.Array, offset: jax.Array) -> jax.Array:
+        return self.solve(grad - self._times(offset))
+
+    def spectrum(self, is_wanted: jax.Array) -> Spectrum:
+        zero, no = jnp.zeros((), self._layout.dtype), jnp.bool_(False)
+        return lax.cond(is_wanted, self._spectrum, lambda: Spectrum(no, zero, jnp.int32(0), no, zero))
+
+    def _spectrum(self) -> Spectrum:
+        tol = COARSEST_RESOLUTION / 4
+        value, lower_bound = lanczos.lowest_value(self._times, self._normal(0), 1e-2, tol, _MAX_LANCZOS_STEPS)
+        is_flat = (value < 2 * tol) & (lower_bound >= -COARSEST_RESOLUTION)
+        nullity, is_partial, is_counted = self._count_flat(is_flat)
+        is_clear = (is_flat & is_counted) | ((value > self._cut) & (lower_bound > 0))
+        resolution = jnp.maximum(4 * self._layout.eps, -lower_bound)
+        return Spectrum(is_clear, jnp.where(is_flat, 0, value), nullity, is_partial, resolution)
+
+    def _normal(self, number: Any) -> jax.Array:
+        key = jax.random.fold_in(jax.random.key(0x1A9C205), number)
+        return jax.random.normal(key, (self._layout.size,), self._layout.dtype)
+
+    def _count_flat(self, is_wanted: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The rank of random vectors' flat parts, whether that is a bound, and whether all are truly flat."""
+        most, dtype = max_flat_modes(self._layout.size), self._layout.dtype
+
+        def extend(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            basis, turn, count, total, *_ = carry
+
+            def new_part(vector: jax.Array) -> jax.Array:
+                return vector - (basis @ vector) @ basis
+
+            found = new_part(self._flat_part(new_part(self._normal(turn))))
+            size, found = norm(found), unit(found)
+            is_new = size > 1e-4
+            is_flat = ~is_new | (jnp.abs(dot(found, self._times(found))) <= self._cut / 32)
+            # The squared size is a chi-squared estimate of how many directions were left.
+            total, count = total + size**2 + count, count + is_new
+            too_many = total > most * count + 4 * jnp.sqrt((2 * most * count).astype(dtype))
+            is_partial = is_new & ((count == most) | (too_many & (count >= ENOUGH_TO_PROBE)))
+            going = is_new & is_flat & ~is_partial
+            return basis.at[turn].set(found), turn + 1, count, total, is_partial, is_flat, going
+
+        basis, no = jnp.zeros((most, self._layout.size), dtype), jnp.bool_(False)
+        first = basis, jnp.int32(0), jnp.int32(0), jnp.zeros((), dtype), no, no, is_wanted
+        _, _, count, _, is_partial, is_flat, _ = lax.while_loop(lambda carry: carry[-1], extend, first)
+        return count, is_partial, is_flat & (count > 0)
