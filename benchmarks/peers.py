@@ -122,7 +122,9 @@ def judge(flat: Flat, ends: np.ndarray, budget: float) -> Stage:
     return one_by_one(by_products, [np.resize(ends, (flat.case.num_starts, flat.size))], budget)
 
 
-def lowest_by_eigsh(product: Callable[..., Any], size: int, dtype: Any, tol: float = 1e-4) -> tuple[float, float]:
+def lowest_by_eigsh(
+    product: Callable[..., Any], size: int, dtype: Any, tol: float = 1e-4
+) -> tuple[float, float]:
     """The lowest eigenvalue, and the operator's scale. ARPACK's test is relative, so it works on a shift."""
     start = np.random.default_rng(0).normal(size=size).astype(dtype)
     image = np.asarray(product(start))

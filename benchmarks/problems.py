@@ -59,5 +59,7 @@ def cases() -> dict[str, Case]:
         "phase retrieval": Case(phase_retrieval, ncj.normal((32,), 0.18), 0.05, 1e-4, 2**12),
         "thomson": Case(thomson, ncj.normal((12, 3)), 0.1, 1e-3, 2**9),
         "factorization": Case(factorization, ncj.normal((20, 3), 0.1), 0.2, 1e-4, 2**12, (target,)),
-        "large factorization": Case(factorization, ncj.normal((1000, 10), 0.01), 0.3, 1e-4, 8, (large_target,)),
+        "large factorization": Case(
+            factorization, ncj.normal((1000, 10), 0.01), 0.3, 1e-4, 8, (large_target,)
+        ),
     }

@@ -106,7 +106,9 @@ def _our_ends(study: ncj.Study, count: int) -> np.ndarray:
 
 def _same_ends(study: ncj.Study, ends: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        near = np.linalg.norm(_our_ends(study, len(ends)) - ends, axis=1) <= 1e-2 * np.linalg.norm(ends, axis=1)
+        near = np.linalg.norm(_our_ends(study, len(ends)) - ends, axis=1) <= 1e-2 * np.linalg.norm(
+            ends, axis=1
+        )
     return near | (~np.isfinite(ends).all(1) & (study.outcome[: len(ends)] == ncj.Outcome.DIVERGED))
 
 

@@ -40,6 +40,7 @@ class Problem:
     layout: Layout = static()
     space: Space | None = static()
     stiffness: Any = None
+    device: Any = static(default=None)  # Where its data has been put, if not on the default device.
 
     def nearest(self, params: jax.Array) -> jax.Array:
         """The nearest point of the space."""

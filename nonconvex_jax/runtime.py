@@ -1,5 +1,6 @@
 """How our programs are compiled and run, without changing JAX's global settings."""
 
+import concurrent.futures
 import contextlib
 import functools
 import os
@@ -12,7 +13,7 @@ import numpy as np
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-_FEW_ROWS = 1024
+_FEW_ROWS, _WORTH_PINNING_BYTES = 256, 2**20
 _GPU_OPTIONS: dict[str, Any] = {}
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
@@ -24,10 +25,25 @@ _CPU_OPTIONS = {
 }
 
 
+def default_device() -> Any:
+    """Where new computations run."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def placed(device: Any) -> contextlib.AbstractContextManager[Any]:
+    """Run new computations on `device`, unless that is None."""
+    return contextlib.nullcontext() if device is None else jax.default_device(device)
+
+
 def on_cpu() -> bool:
-    """Whether new computations run on a CPU."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+    return default_device().platform == "cpu"
+
+
+def on_recent_nvidia() -> bool:
+    """Whether that is a GPU of the Ampere generation or later, which Pallas can compile for."""
+    device = default_device()
+    return device.device_kind.startswith("NVIDIA") and float(device.compute_capability) >= 8
 
 
 def num_cores() -> int:
@@ -53,14 +69,38 @@ def kernel(**jit_options: Any) -> Callable[[F], F]:
 
 def fetch(table: T, count: int) -> T:
     """The first rows of a tree of arrays, as read-only NumPy arrays."""
+    arrays = jax.tree.leaves(table)
+    is_on_gpu = isinstance(arrays[0], jax.Array) and next(iter(arrays[0].devices())).platform == "gpu"
+    if is_on_gpu and sum(array.nbytes for array in arrays) > _WORTH_PINNING_BYTES:
+        # Pinned memory is filled twenty times as fast, and NumPy reads it in place.
+        table = jax.device_put(table, arrays[0].sharding.with_memory_kind("pinned_host"))
     return jax.tree.map(lambda array: array[:count], jax.device_get(table))
 
 
 def fetch_rows(table: T, rows: np.ndarray) -> T:
     """Some rows of a tree of arrays. A few are picked out on the accelerator, which saves copying all."""
-    if on_cpu() or len(rows) > _FEW_ROWS or not isinstance(jax.tree.leaves(table)[0], jax.Array):
-        return jax.tree.map(lambda array: np.asarray(array)[rows], table)
+    first = jax.tree.leaves(table)[0]
+    if on_cpu() or len(rows) > _FEW_ROWS or len(first) <= 16 * _FEW_ROWS or isinstance(first, np.ndarray):
+        return jax.tree.map(lambda array: array[rows], fetch(table, len(first)))
     return fetch(_pick(table, np.resize(rows.astype(np.int32), _FEW_ROWS)), len(rows))
+
+
+def copy_into(targets: T, sources: T) -> None:
+    """Copy a tree of NumPy arrays. One core cannot fill fresh memory as fast as an accelerator does."""
+    pairs = list(zip(jax.tree.leaves(targets), jax.tree.leaves(sources), strict=True))
+    pairs = [(target, source) for target, source in pairs if not np.may_share_memory(target, source)]
+    cores = 1 if on_cpu() else min(sum(target.nbytes for target, _ in pairs) // 2**22, num_cores(), 16)
+
+    def copy(share: int) -> None:
+        for target, source in pairs:
+            rows = slice(share * len(target) // cores, (share + 1) * len(target) // cores)
+            target[rows] = source[rows]
+
+    if cores <= 1:
+        cores = 1
+        return copy(0)
+    with concurrent.futures.ThreadPoolExecutor(cores) as threads:
+        list(threads.map(copy, range(cores)))
 
 
 @jax.jit

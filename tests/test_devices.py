@@ -15,7 +15,7 @@ from objectives import factorization, low_rank_target, nesterov
 import nonconvex_jax as ncj
 from nonconvex_jax import runtime
 from nonconvex_jax.engine import pilot, pool, source
-from nonconvex_jax.verdicts import judge, krylov, patch, screening
+from nonconvex_jax.verdicts import inverses, krylov, patch, screening
 
 STUDY = (
     "ncj.run_study(nesterov, ncj.gd(0.1), starts=ncj.normal((2,), 0.5), num_starts=20_001, grad_tol=1e-2, "
@@ -103,6 +103,7 @@ def factorize():
 def test_the_accelerator_programs_give_the_same_answers_and_lower_for_cuda_and_tpu(monkeypatch):
     jax.clear_caches()
     monkeypatch.setattr(runtime, "on_cpu", lambda: False)
+    monkeypatch.setattr(runtime, "on_recent_nvidia", lambda: False)
     modules = {}
     for kernel in KERNELS:
 
@@ -118,7 +119,7 @@ def test_the_accelerator_programs_give_the_same_answers_and_lower_for_cuda_and_t
         monkeypatch.setattr(kernel, "portable", export_and_run)
     study = factorize()
     assert set(zip(study.outcome, study.nullity)) == {(ncj.Outcome.MINIMUM, 1)}
-    monkeypatch.setattr(judge, "DENSE_LIMIT", 0)
+    monkeypatch.setattr(inverses, "DENSE_LIMIT", 0)
     assert ncj.classify(factorization, study.params[0], args=(low_rank_target(4, [2.0, 1.0]),)).nullity == 1
     jax.clear_caches()
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nonconvex_jax import lanes, runtime
+from nonconvex_jax import runtime
 from nonconvex_jax.codes import Status
 from nonconvex_jax.engine import pool as pools
 from nonconvex_jax.engine.run import Stop
-from nonconvex_jax.engine.source import Source
+from nonconvex_jax.engine.source import Ids, Source, low_bits
 from nonconvex_jax.methods import Method
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.records import join_rows, take_rows
@@ -50,16 +50,17 @@ class Descent:
     width: int
     capacity: int
 
-    def run(self, ids: np.ndarray, heartbeat: Heartbeat) -> Ends:
+    def run(self, ids: Ids, heartbeat: Heartbeat) -> Ends:
         """Run at most `capacity` starts to their ends."""
         chunk = self._chunk(ids)
         pool = pools.empty_pool(self.problem, self.method, chunk, width=self.width)
-        finished, max_blocks = 0, max(_FIRST_SLICE_BYTES // (self.problem.bytes_per_lane * self.width), 1)
+        first_bytes = _FIRST_SLICE_BYTES * (1 if runtime.on_cpu() else 2**7)
+        finished, max_blocks = 0, max(first_bytes // (self.problem.bytes_per_lane * self.width), 1)
         while finished < len(ids):
             began = time.perf_counter()
             pool, now_finished, _ = self._work(chunk, pool, max_blocks, record=False)
-            heartbeat(int(now_finished) - finished)
-            finished = int(now_finished)
+            finished, before = int(now_finished), finished
+            heartbeat(finished - before)
             growth = min(_SLICE_SECONDS / (time.perf_counter() - began), 16)
             max_blocks = int(np.clip(max_blocks * growth, 1, 2**24))
         num_steps, status, *flags = pools.decode(pool.end_codes)
@@ -68,7 +69,7 @@ class Descent:
 
     def prepare(self) -> None:
         """Compile the pool."""
-        chunk = self._chunk(np.array([0]))
+        chunk = self._chunk(range(1))
         self._work(chunk, pools.empty_pool(self.problem, self.method, chunk, width=self.width), 0, False)
 
     def record(self, start_id: int) -> pools.Frames:
@@ -82,10 +83,9 @@ class Descent:
         frames = join_rows(blocks)
         return take_rows(frames, frames.running)
 
-    def _chunk(self, ids: np.ndarray) -> pools.Chunk:
-        padded = jax.device_put(lanes.pad_rows(ids.astype(np.uint32), self.capacity))
-        starts = self.source.rows(self.problem, ids, self.capacity, self.width, padded)
-        return pools.Chunk(starts, padded, np.int32(len(ids)), self.source.key_for(ids))
+    def _chunk(self, ids: Ids) -> pools.Chunk:
+        starts = self.source.rows(self.problem, ids, self.capacity, self.width)
+        return pools.Chunk(starts, low_bits(ids, self.capacity), np.int32(len(ids)), self.source.key_for(ids))
 
     def _work(self, chunk: pools.Chunk, pool: pools.Pool, max_blocks: int, record: bool) -> tuple:
         return pools.work(

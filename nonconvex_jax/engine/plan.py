@@ -18,8 +18,7 @@ _DEVICE_MEMORY_SHARE = 1 / 64  # For a chunk's starts. Its ends, their copies an
 # But an interrupted chunk is lost, so costly runs come in smaller ones.
 _MIN_STARTS_PER_LANE, _MAX_STARTS_PER_LANE, _CPU_CHUNK_WORK = 16, 256, 2**25
 _MAX_PARAMS_IN_LANES = 1024  # On a CPU, one run of a larger model fills the vector units by itself.
-# An accelerator makes results faster than one thread can take them in, so large studies get several.
-_BYTES_PER_COPIER, _MAX_COPIERS = 2**24, 8
+_ACCELERATOR_BUSY_WIDTH = 2**13  # A narrower pool takes no less time for a step.
 
 
 class Plan(NamedTuple):
@@ -61,22 +60,21 @@ def make_plan(
     If the study is `shared`, all processes must call this together.
     """
     on_cpu = runtime.on_cpu()
-    num_hosts = jax.process_count() if shared else 1
-    row_bytes = problem.layout.size * problem.layout.dtype.itemsize
-    copiers = num_starts * (row_bytes + 32) // (num_hosts * len(devices) * _BYTES_PER_COPIER)
-    helping = runtime.num_cores() if on_cpu else min(copiers, _MAX_COPIERS, runtime.num_cores() // len(devices))
-    workers = max(len(devices), helping if on_cpu else helping * len(devices))
+    workers = max(len(devices), runtime.num_cores() if on_cpu else 1)
     memory = (devices[0].memory_stats() or {}).get("bytes_limit", 2**34)
     chunk_bytes = _CPU_CHUNK_BYTES if on_cpu else int(memory * _DEVICE_MEMORY_SHARE)
+    num_hosts = jax.process_count() if shared else 1
     if num_hosts > 1:  # All must cut the study alike.
         workers, chunk_bytes = map(min, zip(*hosts.gather_json([workers, chunk_bytes])))
 
     rounded = 1 << (-(-num_starts // num_hosts) - 1).bit_length()
     width = lanes.choose_width(problem.bytes_per_lane, max(rounded // workers, min(rounded, 16)))
+    if not on_cpu:  # The slowest run costs a step of the whole pool for each of its own.
+        width = min(width, max(rounded // (workers * 8), _ACCELERATOR_BUSY_WIDTH))
     width = num_lanes or (1 if on_cpu and problem.layout.size > _MAX_PARAMS_IN_LANES else width)
-    fitting = chunk_bytes // (row_bytes * width)
+    fitting = chunk_bytes // (problem.layout.size * problem.layout.dtype.itemsize * width)
     needed = -(-rounded // (min(workers, -(-rounded // width)) * width))
-    affordable = _CPU_CHUNK_WORK // (problem.bytes_per_lane * max(width, 64)) if on_cpu else 0
+    affordable = _CPU_CHUNK_WORK // (problem.bytes_per_lane * max(width, 64)) if on_cpu else 32
     per_lane = min(needed, fitting, max(min(affordable, _MAX_STARTS_PER_LANE), _MIN_STARTS_PER_LANE))
     return Plan(
         width,

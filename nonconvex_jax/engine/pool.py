@@ -15,10 +15,11 @@ from nonconvex_jax import runtime
 from nonconvex_jax.codes import Status
 from nonconvex_jax.engine import run as one
 from nonconvex_jax.engine.source import noise_key
-from nonconvex_jax.lanes import across_lanes, materialize
+from nonconvex_jax.lanes import across_lanes, in_registers, materialize
 from nonconvex_jax.methods import Method
 from nonconvex_jax.problem import Problem
 
+_BLOCKS_IN_REGISTERS = 16
 _LEAPT = 16  # Added to a stored status if one block made much of the run's journey.
 
 
@@ -104,7 +105,7 @@ def work(
         pool = _refill(problem, method, chunk, state[0])
         lanes, budget = lax.while_loop(
             functools.partial(worth_going_on, next_row=pool.next_row),
-            lambda state: (_block(problem, method, stop, state[0], False)[0], state[1] - 1),
+            lambda state: (_blocks(problem, method, stop, state[0]), state[1] - 1),
             (pool.lanes, state[1]),
         )
         return pool._replace(lanes=lanes), budget
@@ -112,8 +113,9 @@ def work(
     frames = None
     if record:
         pool = _refill(problem, method, chunk, pool)
-        lanes, frames = _block(problem, method, stop, pool.lanes, True)
-        pool = pool._replace(lanes=lanes)
+        block = functools.partial(_block, problem, method, stop, record=True)
+        lanes, frames = in_registers(block, pool.lanes) or across_lanes(block)(pool.lanes)
+        pool, frames = pool._replace(lanes=lanes), jax.tree.map(lambda array: array[..., 0], frames)
     else:
         pool, _ = lax.while_loop(
             lambda s: (s[1] > 0) & (num_finished(s[0]) < chunk.count), turn, (pool, max_blocks)
@@ -121,21 +123,31 @@ def work(
     return pool, num_finished(pool), frames
 
 
-def _block(problem: Problem, method: Method, stop: one.Stop, lanes: Lanes, record: bool) -> tuple[Lanes, Any]:
-    def step(run: one.Run) -> tuple[one.Run, Frames | None]:
+def _blocks(problem: Problem, method: Method, stop: one.Stop, lanes: Lanes) -> Lanes:
+    """One block for all lanes; or several, where a lane that has stopped costs nothing."""
+
+    def block(lane: Lanes) -> Lanes:
+        return _block(problem, method, stop, lane, record=False)[0]
+
+    def going(state: tuple[Lanes, Any]) -> jax.Array:
+        return (state[0].run.status == Status.RUNNING) & (state[1] < _BLOCKS_IN_REGISTERS)
+
+    def several(lane: Lanes) -> Lanes:
+        return lax.while_loop(going, lambda state: (block(state[0]), state[1] + 1), (lane, jnp.int32(0)))[0]
+
+    return in_registers(several, lanes) or across_lanes(block)(lanes)
+
+
+def _block(problem: Problem, method: Method, stop: one.Stop, lane: Lanes, record: bool) -> tuple[Lanes, Any]:
+    def step(run: one.Run, _: None) -> tuple[one.Run, Frames | None]:
         after, point = one.advance(problem, method, stop, run)
         return after, Frames(*point, run.num_steps, run.status == Status.RUNNING) if record else None
 
-    def block(lane: Lanes) -> tuple[Lanes, Frames | None]:
-        unroll = 1 if runtime.on_cpu() else 4
-        run, frames = lax.scan(lambda run, _: step(run), lane.run, length=method.block_steps, unroll=unroll)
-        longest = jnp.maximum(lane.longest_block, jnp.max(jnp.abs(run.params - lane.run.params)))
-        if not record:  # A recording is told where to stop, and must see its last point.
-            run = one.review(method, stop, lane.run, run, lane.start)
-        return lane._replace(run=run, longest_block=longest), frames
-
-    lanes, frames = across_lanes(block)(lanes)
-    return lanes, jax.tree.map(lambda array: array[..., 0], frames)
+    run, frames = lax.scan(step, lane.run, length=method.block_steps, unroll=1 if runtime.on_cpu() else 2)
+    longest = jnp.maximum(lane.longest_block, jnp.max(jnp.abs(run.params - lane.run.params)))
+    if not record:  # A recording is told where to stop, and must see its last point.
+        run = one.review(method, stop, lane.run, run, lane.start)
+    return lane._replace(run=run, longest_block=longest), frames
 
 
 def _refill(problem: Problem, method: Method, chunk: Chunk, pool: Pool) -> Pool:

@@ -16,6 +16,8 @@ _NOISE_STREAM = 0xFFFF_FFFF
 # `fold_in` takes 32 bits, so each further run of this many starts has a key of its own.
 STARTS_PER_KEY = 2**32
 
+Ids = np.ndarray | range  # The numbers of some starts.
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
@@ -26,7 +28,7 @@ class Source:
     sampler: Traced | None = None
     points: np.ndarray | None = None
 
-    def key_for(self, ids: np.ndarray) -> jax.Array:
+    def key_for(self, ids: Ids) -> jax.Array:
         """The key that those starts' low 32 bits are folded into. They must share their higher bits."""
         high = int(ids[0]) // STARTS_PER_KEY
         if high == 0:
@@ -35,12 +37,12 @@ class Source:
             jax.random.fold_in(self.key, np.uint32(_NOISE_STREAM)), np.uint32(_NOISE_STREAM - high)
         )
 
-    def rows(self, problem: Problem, ids: np.ndarray, capacity: int, width: int, padded_ids: Any = None) -> jax.Array:
+    def rows(self, problem: Problem, ids: Ids, capacity: int, width: int) -> jax.Array:
         """Those starts, on the space, as the first of `capacity` rows."""
         if self.points is None:
-            inputs = lanes.pad_rows(ids.astype(np.uint32), capacity) if padded_ids is None else padded_ids
+            inputs = low_bits(ids, capacity)
         else:
-            inputs = lanes.pad_rows(self.points[ids], capacity)
+            inputs = lanes.pad_rows(self.points[take_ids(ids, np.arange(len(ids)))], capacity)
         return _draw(problem, self.sampler, self.key_for(ids), inputs, np.int32(len(ids)), width=width)
 
     def pilot_rows(self, problem: Problem, count: int, capacity: int, width: int) -> np.ndarray:
@@ -50,7 +52,25 @@ class Source:
             ids = np.unique(np.linspace(0, len(self.points) - 1, count).astype(int))
         fixed = dataclasses.replace(self, key=_pilot_key(self.key))
         parts = np.split(ids, range(capacity, len(ids), capacity))
-        return np.concatenate([runtime.fetch_rows(fixed.rows(problem, p, capacity, width), np.arange(len(p))) for p in parts])
+        return np.concatenate(
+            [runtime.fetch_rows(fixed.rows(problem, p, capacity, width), np.arange(len(p))) for p in parts]
+        )
+
+
+def low_bits(ids: Ids, capacity: int) -> jax.Array:
+    """The ids' low 32 bits, as the first of `capacity` rows on the device."""
+    if isinstance(ids, range):
+        return _count_from(np.uint32(ids.start % STARTS_PER_KEY), capacity=capacity)
+    return jax.device_put(lanes.pad_rows(ids.astype(np.uint32), capacity))
+
+
+def take_ids(ids: Ids, rows: np.ndarray) -> np.ndarray:
+    return ids.start + rows if isinstance(ids, range) else ids[rows]
+
+
+@runtime.kernel(static_argnames="capacity")
+def _count_from(first: Any, capacity: int) -> jax.Array:
+    return first + jax.lax.iota(np.uint32, capacity)
 
 
 def make_source(source: Any, key: Any) -> Source:

@@ -1,7 +1,7 @@
 """Loops and branches across lanes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,6 +10,7 @@ from jax.extend import core
 from nonconvex_jax.lanes.rules import materialize
 from nonconvex_jax.lanes.values import Value, arrays, marked, marks
 
+T = TypeVar("T")
 Evaluate = Callable[[Any, Sequence[Value], int], list[Value]]
 
 
@@ -37,7 +38,8 @@ def _batched_carry(body: Any, before: list[bool], carry: list[bool], after: list
         carry = grown
 
 
-def _scan(evaluate: Evaluate, eqn: Any, inputs: list[Value], width: int) -> list[Value]:
+def split_scan_inputs(eqn: Any, inputs: list[T]) -> tuple[list[T], list[T], list[T]]:
+    """The constants, the first carry, and the stacked inputs."""
     body = eqn.params["jaxpr"]
 
     def num_unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
@@ -47,13 +49,29 @@ def _scan(evaluate: Evaluate, eqn: Any, inputs: list[Value], width: int) -> list
     num_carried = num_unstacked(eqn.outvars, body.jaxpr.outvars)
     first_stacked = num_unstacked(eqn.invars, body.jaxpr.invars)
     first_carried = first_stacked - num_carried
-    consts, initial, xs = inputs[:first_carried], inputs[first_carried:first_stacked], inputs[first_stacked:]
+    return inputs[:first_carried], inputs[first_carried:first_stacked], inputs[first_stacked:]
+
+
+def split_while_inputs(eqn: Any, inputs: list[T]) -> tuple[list[T], list[T], list[T]]:
+    """The test's constants, the body's, and the first carry."""
+    first_const = eqn.params["cond_nconsts"]
+    first_carried = first_const + eqn.params["body_nconsts"]
+    return inputs[:first_const], inputs[first_const:first_carried], inputs[first_carried:]
+
+
+def _scan(evaluate: Evaluate, eqn: Any, inputs: list[Value], width: int) -> list[Value]:
+    body, (consts, initial, xs) = eqn.params["jaxpr"], split_scan_inputs(eqn, inputs)
+    num_carried = len(initial)
     carried = _batched_carry(body, marks(consts), marks(initial), marks(xs))
     stacked = _batched_outputs(body, marks(consts) + carried + marks(xs))[num_carried:]
 
     def turn(carry: list[Any], items: list[Any]) -> tuple[list[Any], list[Any]]:
-        outputs = evaluate(body, consts + marked(carry, carried) + marked(items, marks(xs)), width)
-        return arrays(outputs[:num_carried], carried, width), arrays(outputs[num_carried:], stacked, width)
+        # Work that is fused with reading or writing a row at a traced place is not vectorised.
+        outputs = evaluate(
+            body, consts + marked(carry, carried) + marked(materialize(items), marks(xs)), width
+        )
+        rows = materialize(arrays(outputs[num_carried:], stacked, width))
+        return arrays(outputs[:num_carried], carried, width), rows
 
     options = {name: eqn.params[name] for name in ("length", "reverse", "unroll")}
     carry, ys = lax.scan(turn, arrays(initial, carried, width), [x.array for x in xs], **options)
@@ -62,10 +80,7 @@ def _scan(evaluate: Evaluate, eqn: Any, inputs: list[Value], width: int) -> list
 
 def _while(evaluate: Evaluate, eqn: Any, inputs: list[Value], width: int) -> list[Value]:
     test, body = eqn.params["cond_jaxpr"], eqn.params["body_jaxpr"]
-    first_const = eqn.params["cond_nconsts"]
-    first_carried = first_const + eqn.params["body_nconsts"]
-    test_consts, consts = inputs[:first_const], inputs[first_const:first_carried]
-    initial = inputs[first_carried:]
+    test_consts, consts, initial = split_while_inputs(eqn, inputs)
     carried = _batched_carry(body, marks(consts), marks(initial), [])
     (lanes_differ,) = _batched_outputs(test, marks(test_consts) + carried)
     if lanes_differ:

@@ -17,7 +17,7 @@ from nonconvex_jax.records import PyTree
 from nonconvex_jax.tracing import bind
 
 # Calls that are replaced by their bodies, with the parameter that holds the body.
-_CALLS = {
+CALLS = {
     "jit": "jaxpr",
     "remat2": "jaxpr",
     "closed_call": "call_jaxpr",
@@ -55,12 +55,12 @@ def evaluate(closed: Any, inputs: Sequence[Value], width: int) -> list[Value]:
     def read(atom: Any) -> Value:
         return Value(atom.val, False) if isinstance(atom, core.Literal) else values[atom]
 
-    for eqn in _live_equations(jaxpr):
+    for eqn in live_equations(jaxpr):
         values.update(zip(eqn.outvars, _apply(eqn, [read(atom) for atom in eqn.invars], width)))
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _live_equations(jaxpr: Any) -> list[Any]:
+def live_equations(jaxpr: Any) -> list[Any]:
     needed = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
     live = []
     for eqn in reversed(jaxpr.eqns):
@@ -74,8 +74,8 @@ def _apply(eqn: Any, inputs: list[Value], width: int) -> list[Value]:
     name = eqn.primitive.name
     if not any(marks(inputs)):
         return [Value(array, False) for array in bind(eqn, [value.array for value in inputs])]
-    if name in _CALLS:
-        return evaluate(eqn.params[_CALLS[name]], inputs, width)
+    if name in CALLS:
+        return evaluate(eqn.params[CALLS[name]], inputs, width)
     if name in control_flow.RULES:
         return control_flow.RULES[name](evaluate, eqn, inputs, width)
     outputs = rules.RULES[name](eqn, inputs, width) if name in rules.RULES else None

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from nonconvex_jax import runtime
-from nonconvex_jax.lanes import random_bits
+from nonconvex_jax.lanes import random_bits, trigonometry
 from nonconvex_jax.lanes.values import Value
 from nonconvex_jax.tracing import bind
 
@@ -21,14 +21,15 @@ T = TypeVar("T")
 Rule = Callable[[Any, list[Value], int], list[Any] | None]
 
 _MAX_UNROLLED_TERMS, _STAGE_TERMS = 32, 16
-GPU_FOLD=0
 # Above this many multiply-adds per lane, a library's matrix product wins despite the transposes.
 _MAX_SMALL_PRODUCT = 2**16
+_MAX_SMALL_MATRIX = 512  # Entries of shared data. Up to here, calling the library costs more than the sums.
+_MIN_SINES = 256  # For fewer, checking their range costs more than it saves.
 
 _ELEMENTWISE = """
-    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type copy cos
+    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type copy
     cosh div eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt
-    max min mul ne neg not or pow rem round rsqrt select_n shift_left shift_right_logical sign sin sinh sqrt
+    max min mul ne neg not or pow rem round rsqrt select_n shift_left shift_right_logical sign sinh sqrt
     square stop_gradient sub tan tanh xor
 """.split()  # noqa: SIM905
 
@@ -93,6 +94,40 @@ def _dynamic_slice(eqn: Any, inputs: list[Value], width: int) -> list[Any] | Non
     return [materialize(jnp.take_along_axis(operand.array, index, axis=0, mode="promise_in_bounds"))]
 
 
+def _gather(eqn: Any, inputs: list[Value], width: int) -> list[Any] | None:
+    """With the same indices in every lane, the lanes are one more axis of each slice."""
+    (operand, indices), axes = inputs, eqn.params["dimension_numbers"]
+    if indices.batched:
+        return None
+    axes = axes._replace(offset_dims=(*axes.offset_dims, eqn.outvars[0].aval.ndim))
+    sizes = (*eqn.params["slice_sizes"], width)
+    return materialize(bind(eqn, [operand.array, indices.array], dimension_numbers=axes, slice_sizes=sizes))
+
+
+def _scatter(eqn: Any, inputs: list[Value], width: int) -> list[Any] | None:
+    (operand, indices, updates), axes = inputs, eqn.params["dimension_numbers"]
+    if indices.batched:
+        return None
+    axes = axes._replace(update_window_dims=(*axes.update_window_dims, eqn.invars[2].aval.ndim))
+    arrays = [operand.widened(width), indices.array, materialize(updates.widened(width))]
+    return bind(eqn, arrays, dimension_numbers=axes)
+
+
+def _sine(eqn: Any, inputs: list[Value], width: int) -> list[Any]:
+    angle = inputs[0].array
+    if not runtime.on_cpu() or angle.size < _MIN_SINES or angle.dtype not in (jnp.float32, jnp.float64):
+        return bind(eqn, [angle])
+    angle = materialize(angle)
+    is_large = jnp.abs(angle) > trigonometry.largest_angle(angle.dtype)
+    value = trigonometry.sine(angle, quarter_turns=int(eqn.primitive.name == "cos"))
+    any_large = jnp.any(_fold(lax.bitwise_or, [is_large.reshape(-1, width)]))
+
+    def mend(value: jax.Array) -> jax.Array:
+        return jnp.where(is_large, bind(eqn, [angle])[0], value)
+
+    return [lax.cond(any_large, mend, lambda value: value, value)]
+
+
 def _to_front(array: jax.Array, axes: Sequence[int]) -> jax.Array:
     """Merge `axes` into one leading axis."""
     moved = jnp.moveaxis(array, axes, range(len(axes)))
@@ -121,7 +156,7 @@ def _fold(combine: Callable[[Any, Any], Any], operands: Sequence[jax.Array]) -> 
 
 def _reduction(combine: Callable[[Any, Any], Any]) -> Rule:
     def rule(eqn: Any, inputs: list[Value], width: int) -> list[Any]:
-        if inputs[0].array.size == 0 or not (runtime.on_cpu() or math.prod(inputs[0].array.shape[a] for a in eqn.params["axes"]) <= GPU_FOLD):
+        if inputs[0].array.size == 0 or not runtime.on_cpu():
             return bind(eqn, [inputs[0].array])
         return [_fold(combine, [_to_front(inputs[0].array, eqn.params["axes"])])]
 
@@ -139,7 +174,8 @@ def _dot(eqn: Any, inputs: list[Value], width: int) -> list[Any] | None:
     if num_terms == 0 or output.dtype == bool:
         return None
     shared = [side for side in (0, 1) if not inputs[side].batched]
-    if shared and min(num_terms, math.prod(shapes[shared[0]][axis] for axis in own[shared[0]])) > 4:
+    sides = [num_terms, *(math.prod(shapes[side][axis] for axis in own[side]) for side in shared)]
+    if shared and min(sides) > 4 and math.prod(sides) > _MAX_SMALL_MATRIX * runtime.on_cpu():
         # Data times parameters is one real matrix product, whose columns are the lanes.
         if shared == [0]:
             return bind(eqn, [value.array for value in inputs])
@@ -173,6 +209,11 @@ RULES: dict[str, Rule] = {
     "transpose": _transpose,
     "pad": _pad,
     "dynamic_slice": _dynamic_slice,
+    "gather": _gather,
+    "scatter": _scatter,
+    "scatter-add": _scatter,
+    "sin": _sine,
+    "cos": _sine,
     "dot_general": _dot,
     "reduce_sum": _reduction(lax.add),
     "reduce_max": _reduction(lax.max),

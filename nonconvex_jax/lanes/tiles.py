@@ -10,14 +10,15 @@ from jax import lax
 
 from nonconvex_jax import runtime
 from nonconvex_jax.lanes.interpreter import across_lanes
+from nonconvex_jax.lanes.registers import in_registers
 from nonconvex_jax.records import PyTree
 
 # Under 64 lanes the CPU compiler unrolls the lane loop instead of vectorising it.
 _CPU_MIN_WIDTH, _CPU_MAX_WIDTH = 64, 1024
 _CPU_TILE_BYTES = 2**16
 _CPU_MAX_TILE_BYTES = 2**24
-_ACCELERATOR_TILE_BYTES = 2**25
-_ACCELERATOR_MAX_WIDTH = 2**18
+_ACCELERATOR_TILE_BYTES = 2**27
+_ACCELERATOR_MIN_WIDTH, _ACCELERATOR_MAX_WIDTH = 32, 2**20
 
 
 def choose_width(bytes_per_lane: int, num_rows: int) -> int:
@@ -28,7 +29,7 @@ def choose_width(bytes_per_lane: int, num_rows: int) -> int:
 
     if not runtime.on_cpu():
         fitting = min(round_down(_ACCELERATOR_TILE_BYTES / bytes_per_lane), _ACCELERATOR_MAX_WIDTH)
-        return min(fitting, round_down(2 * num_rows - 1))
+        return min(fitting, max(round_down(2 * num_rows - 1), _ACCELERATOR_MIN_WIDTH))
     if num_rows <= 8 or bytes_per_lane * _CPU_MIN_WIDTH > _CPU_MAX_TILE_BYTES:
         return 1
     fitting = round_down(min(_CPU_TILE_BYTES / bytes_per_lane, num_rows / 16, _CPU_MAX_WIDTH))
@@ -45,7 +46,9 @@ def map_rows(function: Callable[..., PyTree], rows: tuple[PyTree, ...], count: A
 
     def tile(first: Any) -> PyTree:
         lanes = jax.tree.map(lambda a: jnp.moveaxis(lax.dynamic_slice_in_dim(a, first, width), 0, -1), rows)
-        outputs = across_lanes(function)(*lax.optimization_barrier(lanes))
+        outputs = in_registers(function, *lanes)
+        if outputs is None:
+            outputs = across_lanes(function)(*lax.optimization_barrier(lanes))
         return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), lax.optimization_barrier(outputs))
 
     traced = jax.jit(tile)  # Traced once, for its shapes and for the loop.

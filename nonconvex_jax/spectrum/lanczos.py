@@ -85,7 +85,9 @@ def _normalized(operator: Operator, start: jax.Array) -> tuple[Operator, jax.Arr
     return lambda vector: operator(vector) / scale, scale
 
 
-def _search(operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any, max_steps: int) -> tuple[Any, ...]:
+def _search(
+    operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any, max_steps: int
+) -> tuple[Any, ...]:
     """The tridiagonal matrix, its lowest eigenvector and eigenvalue, and a lower bound for the operator."""
     limits = jnp.finfo(start.dtype)
     # P(|component of a random unit vector| <= c) <= c * sqrt(2 d / pi).

@@ -10,36 +10,47 @@ from nonconvex_jax.spectrum.lanczos import Operator
 from nonconvex_jax.spectrum.vectors import dot, norm, unit
 
 _MAX_STEPS = 512
+_FLAT = 3e-4  # A residual that the operator shrinks this much has nothing left to solve for.
+
+
+class Split(NamedTuple):
+    solution: jax.Array
+    residual: jax.Array
 
 
 class _State(NamedTuple):
-    solution: jax.Array
-    residual: jax.Array
+    split: Split
     direction: jax.Array
     image: jax.Array  # Of the direction.
     energy: jax.Array
+    at_zero: tuple[jax.Array, jax.Array]  # The solution and the direction, along an eigenvalue of zero.
     num_steps: jax.Array
     is_over: jax.Array
 
 
-def split_target(operator: Operator, target: jax.Array, tol: Any, cut: Any) -> tuple[jax.Array, jax.Array]:
-    """An x, and the residual `target - operator(x)`. The operator has norm near 1.
+def split_target(operator: Operator, target: jax.Array, tol: Any, cut: Any) -> Split:
+    """Reduce |operator(x) - target| to `tol` times the target, but leave eigenvalues below `cut` alone.
 
-    It stops once the residual is `tol` times the target, or lies along eigenvalues below `cut`. Unlike
-    conjugate gradients, it does not then run away along them.
+    The operator has norm near 1. Along an eigenvalue e, at least 1 - e / cut of the target stays in the
+    residual, since the residual polynomial is convex there and its slope at zero is kept above -1 / cut.
     """
 
     def step(old: _State) -> _State:
-        bent = operator(old.residual)
-        energy, size = dot(old.residual, bent), dot(old.residual, old.residual)
-        is_over = ~((size > tol**2) & (dot(bent, bent) > cut**2 * size) & (energy > 0))
-        kept = jnp.where(is_over, 0, energy / old.energy)
-        direction, image = old.residual + kept * old.direction, bent + kept * old.image
-        stride = jnp.where(is_over, 0, energy / dot(image, image))
-        moved = old.solution + stride * direction, old.residual - stride * image
-        return _State(*moved, direction, image, energy, old.num_steps + 1, is_over)
+        solution, residual = old.split
+        bent = operator(residual)
+        energy, size = dot(residual, bent), dot(residual, residual)
+        kept = energy / old.energy
+        direction, image = residual + kept * old.direction, bent + kept * old.image
+        stride, along = energy / dot(image, image), 1 + kept * old.at_zero[1]
+        slope = old.at_zero[0] + stride * along
+        goes_on = (size > tol**2) & (dot(bent, bent) > _FLAT**2 * size) & (energy > 0) & (slope * cut <= 1)
+        moved = Split(solution + stride * direction, residual - stride * image)
+        split = jax.tree.map(lambda new, last: jnp.where(goes_on, new, last), moved, old.split)
+        return _State(split, direction, image, energy, (slope, along), old.num_steps + 1, ~goes_on)
 
-    zeros, one = jnp.zeros_like(target), jnp.ones((), target.dtype)
-    first = _State(zeros, unit(target), zeros, zeros, one, jnp.int32(0), jnp.bool_(False))
-    last = lax.while_loop(lambda state: ~state.is_over & (state.num_steps < _MAX_STEPS), step, first)
-    return norm(target) * last.solution, norm(target) * last.residual
+    zeros, zero = jnp.zeros_like(target), jnp.zeros((), target.dtype)
+    first = _State(Split(zeros, unit(target)), zeros, zeros, zero + 1, (zero, zero), jnp.int32(0), zero > 0)
+    solution, residual = lax.while_loop(lambda s: ~s.is_over & (s.num_steps < _MAX_STEPS), step, first).split
+    # What x has gathered along those eigenvalues is a multiple of the residual.
+    flat = jnp.where(norm(residual) > tol, unit(residual), 0)
+    return Split(norm(target) * (solution - dot(solution, flat) * flat), norm(target) * residual)

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from nonconvex_jax import checks, runtime
-from nonconvex_jax.codes import Outcome, Reason, Status
+from nonconvex_jax.codes import Reason, Status
 from nonconvex_jax.engine import pilot as pilots
 from nonconvex_jax.engine.descent import Descent, Heartbeat
 from nonconvex_jax.engine.plan import Plan, check_devices, make_plan
 from nonconvex_jax.engine.run import Stop
-from nonconvex_jax.engine.source import Source, make_source
+from nonconvex_jax.engine.source import Ids, Source, make_source, take_ids
 from nonconvex_jax.landscapes import Landscape
 from nonconvex_jax.layout import Layout
 from nonconvex_jax.methods import Method, as_method, gd
@@ -26,6 +26,7 @@ from nonconvex_jax.spectrum.lanczos import FAILURE_PROBABILITY
 from nonconvex_jax.spectrum.vectors import host_norm
 from nonconvex_jax.studies import compiling
 from nonconvex_jax.verdicts import Findings, Journeys, Judge
+from nonconvex_jax.verdicts.patch import beside_host
 
 
 class Records(NamedTuple):
@@ -57,16 +58,16 @@ class Experiment:
             self, descent=descent, judge=dataclasses.replace(self.judge, problem=problem)
         )
 
-    def run(self, ids: np.ndarray, heartbeat: Heartbeat, findings: Findings | None = None) -> Records:
+    def run(self, ids: Ids, heartbeat: Heartbeat, findings: Findings | None = None) -> Records:
         """Run and judge one chunk of starts, into `findings` if they are given."""
         records, off_subspace = self._run(self.descent, ids, heartbeat, findings)
 
         # A run that settled anywhere but at a minimum may only have been passing slowly. It is run again,
         # until it can move no more.
-        again = np.flatnonzero(records.findings.outcome != Outcome.MINIMUM.value)
+        again = np.flatnonzero(~records.findings.is_minimum)
         again = again[records.status[again] == Status.SETTLED.value]
         if len(again):
-            second, rows = self._run(self._unsettling, ids[again], lambda _: heartbeat(0))
+            second, rows = self._run(self._unsettling, take_ids(ids, again), lambda _: heartbeat(0))
             off_subspace = np.union1d(np.setdiff1d(off_subspace, again), again[rows])
             records = jax.tree.map(lambda column: np.require(column, requirements="W"), records)
             put_rows(records, again, second)
@@ -76,7 +77,7 @@ class Experiment:
         is_held = records.findings.grad_norm[stuck] > 1e6 * np.finfo(records.params.dtype).tiny
         if not is_held.all():
             unsure = stuck[~is_held]
-            is_held[~is_held] = self._stay_stuck(ids[unsure], records.params[unsure], heartbeat)
+            is_held[~is_held] = self._stay_stuck(take_ids(ids, unsure), records.params[unsure], heartbeat)
         records.findings.reason[stuck[is_held]] = Reason.HELD_BY_ROUNDING
         return records
 
@@ -98,7 +99,7 @@ class Experiment:
         return dataclasses.replace(self.descent, stop=self.descent.stop._replace(may_settle=np.bool_(False)))
 
     def _run(
-        self, descent: Descent, ids: np.ndarray, heartbeat: Heartbeat, findings: Findings | None = None
+        self, descent: Descent, ids: Ids, heartbeat: Heartbeat, findings: Findings | None = None
     ) -> tuple[Records, np.ndarray]:
         ends = descent.run(ids, heartbeat)
         findings = findings or Findings.zeros(len(ids), descent.problem.layout.dtype)
@@ -206,7 +207,8 @@ def make_judge(
         except (TypeError, ValueError):  # It insists on float32, as a loop with a float32 carry does.
             return None
 
-    return Judge(make_problem(objective, layout, args, space), in_float64, length_scale)
+    problem = make_problem(objective, layout, args, space)
+    return Judge(problem, in_float64, functools.cache(lambda: beside_host(problem)), length_scale)
 
 
 def _number_of_starts(source: Source, num_starts: int | None) -> int:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import psutil
 
+from nonconvex_jax import runtime
 from nonconvex_jax.codes import Status
 from nonconvex_jax.engine.descent import Heartbeat
 from nonconvex_jax.records import PyTree, take_rows
@@ -63,11 +64,11 @@ class EveryRun:
 
     def _store(self, rows: slice, part: Columns) -> Columns:
         total = self._handle.experiment.num_starts
-        for name, values in part.items():
-            if name not in self._columns:
-                self._columns.setdefault(name, np.empty((total, *values.shape[1:]), values.dtype))
-            self._columns[name][rows] = values
-        return {name: self._columns[name][rows] for name in part}
+        for name in part.keys() - self._columns.keys():
+            self._columns.setdefault(name, np.empty((total, *part[name].shape[1:]), part[name].dtype))
+        places = {name: self._columns[name][rows] for name in part}
+        runtime.copy_into(places, part)
+        return places
 
     def result(self) -> Study:
         experiment = self._handle.experiment
@@ -111,8 +112,10 @@ class OnlyTotals:
         return experiment.descent.problem.layout.unflatten(self._handle.starts(runs)[0]), history
 
 
-def _run(experiment: Experiment, chunk: range, heartbeat: Heartbeat, findings: Findings | None = None) -> Columns:
-    records = experiment.run(np.arange(chunk.start, chunk.stop), heartbeat, findings)
+def _run(
+    experiment: Experiment, chunk: range, heartbeat: Heartbeat, findings: Findings | None = None
+) -> Columns:
+    records = experiment.run(chunk, heartbeat, findings)
     plain = {"params": records.params, "num_steps": records.num_steps, "status": records.status}
     return plain | records.findings._asdict() | nested("counters", records.counters)
 

@@ -66,7 +66,7 @@ class Locator:
 
     def _describe(self, runs: np.ndarray) -> PointTable:
         study, x = self.study, self._ends[runs].astype(float)
-        patch = Patch.around(self.judge.problem, x, self._length(runs, x), lambda: None)
+        patch = self.judge.patch(x, self._length(runs, x))
         table = polishing.describe(
             patch, DenseModel if self.judge.is_dense else KrylovModel, study.nullity[runs] > 0
         )
@@ -138,7 +138,7 @@ class Locator:
     def _centers(self, table: PointTable, candidates: np.ndarray) -> tuple[Patch, np.ndarray]:
         """The distinct candidates, and which of them each run has."""
         distinct, which = np.unique(candidates, return_inverse=True)
-        return Patch.around(self.judge.problem, table.x[distinct], 1.0, lambda: None), which
+        return self.judge.patch(table.x[distinct], 1.0), which
 
     def _is_drawn_to(self, runs: np.ndarray, table: PointTable, candidates: np.ndarray) -> np.ndarray:
         """Whether Newton's method, with the candidate's own Hessian, takes each run straight to it."""

@@ -1,10 +1,7 @@
 """Many runs, and one."""
 
-import contextlib
 import dataclasses
 from typing import Any
-
-import jax
 
 from nonconvex_jax import runtime
 from nonconvex_jax.engine.plan import check_devices
@@ -71,8 +68,7 @@ def run_study(
     """
     if keep not in list(KEEPERS):
         raise ValueError(f'keep is {keep!r}; pass "all" or "summary".')
-    placement = contextlib.nullcontext() if devices is None else jax.default_device(check_devices(devices)[0])
-    with placement, runtime.current_settings()():
+    with runtime.placed(None if devices is None else check_devices(devices)[0]), runtime.current_settings()():
         experiment = prepare(
             objective, method, starts=starts, num_starts=num_starts, key=key, args=args, space=space,
             grad_tol=grad_tol, max_steps=max_steps, length_scale=length_scale, num_lanes=num_lanes,

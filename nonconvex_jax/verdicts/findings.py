@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nonconvex_jax.codes import Reason
+from nonconvex_jax.codes import Outcome, Reason
 
 
 class Findings(NamedTuple):
@@ -34,6 +34,10 @@ class Findings(NamedTuple):
     @property
     def outcome(self) -> np.ndarray:
         return self.reason // 10
+
+    @property
+    def is_minimum(self) -> np.ndarray:
+        return self.reason < 10 * (Outcome.MINIMUM.value + 1)
 
     def unsettle(self, rows: Any, reason: Any) -> None:
         """Give those rows a reason that names no critical point, and clear what describes one."""

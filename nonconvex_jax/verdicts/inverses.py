@@ -25,7 +25,13 @@ COARSEST_RESOLUTION = 1e-5
 ENOUGH_TO_PROBE = 4  # Flat directions, when there are too many to count.
 
 _MAX_DENSE_LANCZOS_STEPS, _MAX_LANCZOS_STEPS = 24, 1024
+# Products blur the cut, so the parts overlap: a direction between the two must pass the tests of both.
+_STIFF_CUT, _FLAT_CUT = 1e-4, 2e-3
 _MAX_FLAT_MODES, _MAX_BASIS_ENTRIES = 32, 2**22
+
+
+def is_dense(layout: Layout) -> bool:
+    return layout.size <= DENSE_LIMIT
 
 
 def max_flat_modes(size: int) -> int:
@@ -56,6 +62,9 @@ class Inverse(Protocol):
     def flat_share(self, vector: jax.Array) -> jax.Array:
         """A bound on the norm of the part of `vector` along flat directions."""
 
+    def strays(self, step: jax.Array) -> Any:
+        """How far a sum of solutions has moved along flat directions after all."""
+
     def can_improve(self, grad: jax.Array, step: jax.Array) -> jax.Array:
         """Whether `step` would still do anything for this gradient."""
 
@@ -66,7 +75,9 @@ class Inverse(Protocol):
 
 
 class DenseInverse:
-    def __init__(self, layout: Layout, product: lanczos.Operator, ulps: jax.Array, slope: jax.Array) -> None:
+    def __init__(
+        self, layout: Layout, product: lanczos.Operator, ulps: jax.Array, slope: Any, fineness: Any
+    ) -> None:
         self._layout = layout
         hessian = lax.map(product, jnp.eye(layout.size, dtype=layout.dtype))
         diagonal = jnp.sum(jnp.where(np.eye(layout.size, dtype=bool), hessian, 0), axis=0)
@@ -76,7 +87,9 @@ class DenseInverse:
         self.noise = materialize(8 * (ulps @ jnp.abs(hessian)))
         # Beside a manifold of minima the false eigenvalues are about as large as the slope.
         slope = slope / self.scale + jnp.max(self.noise) / 8
-        cut = materialize(jnp.minimum(0.25 * jnp.sqrt(slope), 512 * slope))
+        cut = materialize(
+            jnp.maximum(fineness * jnp.minimum(0.25 * jnp.sqrt(slope), 512 * slope), 8 * layout.eps)
+        )
         self._swept = sweep(hessian, diagonal * inverse_scale, cut)
 
     def solve(self, vector: jax.Array) -> jax.Array:
@@ -90,6 +103,9 @@ class DenseInverse:
 
     def flat_share(self, vector: jax.Array) -> jax.Array:
         return norm(self._swept.along_flat(vector))
+
+    def strays(self, step: jax.Array) -> float:
+        return 0.0
 
     def can_improve(self, grad: jax.Array, step: jax.Array) -> jax.Array:
         # The last steps also shrink what the stiff coordinates leak into the others' slopes.
@@ -114,7 +130,9 @@ class DenseInverse:
 
 
 class KrylovInverse:
-    def __init__(self, layout: Layout, product: lanczos.Operator, ulps: jax.Array, slope: jax.Array) -> None:
+    def __init__(
+        self, layout: Layout, product: lanczos.Operator, ulps: jax.Array, slope: Any, fineness: Any
+    ) -> None:
         self._layout = layout
         probes = jnp.asarray(probe_vectors(4, layout))
         self.scale = magnitude(lanczos.operator_norm(product, probes[0], 6))
@@ -122,14 +140,13 @@ class KrylovInverse:
         images = lax.map(lambda probe: self._times(ulps * probe), probes)
         self.trace = self.scale * dot(images[0], probes[0]) / norm(ulps)
         self.noise = materialize(16 * jnp.max(jnp.abs(images), axis=0))
-        self._cut = jnp.sqrt(slope / self.scale + layout.eps)
 
     def solve(self, vector: jax.Array) -> jax.Array:
-        return split_target(self._times, vector, 1e-3, self._cut)[0]
+        return split_target(self._times, vector, 1e-3, _STIFF_CUT).solution
 
     def _flat_part(self, vector: jax.Array) -> jax.Array:
-        """Right to 3e-5 of a typical entry."""
-        return split_target(self._times, vector, 3e-5 / math.sqrt(vector.size), self._cut)[1]
+        """Right to 3e-5 of a typical entry, if there is none."""
+        return split_target(self._times, vector, 3e-5 / math.sqrt(vector.size), _FLAT_CUT).residual
 
     def stiff_direction(self, probe: jax.Array) -> jax.Array:
         return unit(self._times(probe))
@@ -138,7 +155,10 @@ class KrylovInverse:
         return unit(self._flat_part(probe))
 
     def flat_share(self, vector: jax.Array) -> jax.Array:
-        return norm(split_target(self._times, vector, 0.1, self._cut)[1])
+        return norm(self._flat_part(vector))
+
+    def strays(self, step: jax.Array) -> jax.Array:
+        return self.flat_share(step)
 
     def can_improve(self, grad: jax.Array, step: jax.Array) -> jax.Array:
         return jnp.any(step != 0)
@@ -155,7 +175,7 @@ class KrylovInverse:
         value, lower_bound = lanczos.lowest_value(self._times, self._normal(0), 1e-2, tol, _MAX_LANCZOS_STEPS)
         is_flat = (value < 2 * tol) & (lower_bound >= -COARSEST_RESOLUTION)
         nullity, is_partial, is_counted = self._count_flat(is_flat)
-        is_clear = (is_flat & is_counted) | ((value > self._cut) & (lower_bound > 0))
+        is_clear = (is_flat & is_counted) | ((value > _FLAT_CUT) & (lower_bound > 0))
         resolution = jnp.maximum(4 * self._layout.eps, -lower_bound)
         return Spectrum(is_clear, jnp.where(is_flat, 0, value), nullity, is_partial, resolution)
 
@@ -176,11 +196,11 @@ class KrylovInverse:
             found = new_part(self._flat_part(new_part(self._normal(turn))))
             size, found = norm(found), unit(found)
             is_new = size > 1e-4
-            is_flat = ~is_new | (jnp.abs(dot(found, self._times(found))) <= self._cut / 32)
+            is_flat = ~is_new | (jnp.abs(dot(found, self._times(found))) <= COARSEST_RESOLUTION)
             # The squared size is a chi-squared estimate of how many directions were left.
             total, count = total + size**2 + count, count + is_new
-            too_many = total > most * count + 4 * jnp.sqrt((2 * most * count).astype(dtype))
-            is_partial = is_new & ((count == most) | (too_many & (count >= ENOUGH_TO_PROBE)))
+            too_many = (count == ENOUGH_TO_PROBE) & (total > 4 * most * count)
+            is_partial = is_new & ((count == most) | too_many)
             going = is_new & is_flat & ~is_partial
             return basis.at[turn].set(found), turn + 1, count, total, is_partial, is_flat, going
 

@@ -14,17 +14,15 @@ from nonconvex_jax.records import join_rows, put_rows, take_rows
 from nonconvex_jax.spectrum.vectors import host_norm, host_unit
 from nonconvex_jax.verdicts import flight, lengths, quick, rule, smoothness
 from nonconvex_jax.verdicts.findings import Findings
-from nonconvex_jax.verdicts.inverses import DENSE_LIMIT
+from nonconvex_jax.verdicts.inverses import is_dense
 from nonconvex_jax.verdicts.krylov import KrylovModel
 from nonconvex_jax.verdicts.models import DenseModel, Model
-from nonconvex_jax.verdicts.patch import Patch, inner
-from nonconvex_jax.verdicts.screening import Journeys, Screened, screen
+from nonconvex_jax.verdicts.patch import Patch, beside_host, inner
+from nonconvex_jax.verdicts.screening import BEYOND_RECALL, Journeys, Screened, screen
 
 _BATCH_ENTRIES = 2**20
 _MIN_TO_SHARE = 64
-# In spreads of the starts. Past the first, a leap along flat directions has left the landscape even if it
-# seems to end at a minimum. Past the second, any run that is not at a critical point has diverged.
-_BEYOND_RECALL, _LOST = 30, 1e12
+_LOST = 1e12  # In spreads of the starts. Past this, any run that is not at a critical point has diverged.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,28 +31,30 @@ class Judge:
 
     Attributes:
         in_float64: Traces the problem again in float64, for a second opinion.
+        on_host: The problem on the CPU, if the full rule is faster there.
         length_scale: The user's, if any.
         heartbeat: Called often; it may raise, to abandon the work.
     """
 
     problem: Problem
     in_float64: Callable[[], Problem | None]
+    on_host: Callable[[], Problem | None]
     length_scale: float | None = None
     heartbeat: Callable[[], None] = lambda: None
 
     @property
     def is_dense(self) -> bool:
-        return self.problem.layout.size <= DENSE_LIMIT
+        return is_dense(self.problem.layout)
 
     def prepare(self) -> None:
         """Compile the full rule's kernel now, so that a later study that first needs it does not."""
         with np.errstate(all="ignore"):
-            self._patch(np.ones((1, self.problem.layout.size)), 1.0).sample()
+            self.patch(np.ones((1, self.problem.layout.size)), 1.0).sample()
 
     @np.errstate(all="ignore")
     def point(self, x: np.ndarray) -> rule.Report:
         """Judge one point that has no history, given as one row."""
-        patch = self._patch(x, self.length_scale or 1.0)
+        patch = self.patch(x, self.length_scale or 1.0)
         if self.length_scale is None:
             patch = patch.with_length(lengths.bare_length(patch))
         return self._examine_fully(patch, np.array([smoothness.TIGHT]), is_bare=True)
@@ -68,14 +68,18 @@ class Judge:
         """
         count, dtype = len(findings.reason), self.problem.layout.dtype
         seen = self.screen(runs, count, spread, capacity)
-        is_open = np.ones(count, bool)
-        if seen.glance is not None:
-            is_open = _record_minima(seen.glance, findings)
-            if findings.nullity.any():
-                flat = np.flatnonzero(~is_open & (findings.nullity > 0))
-                is_open[flat] = self._doubt_flat_minima(runs, flat, seen, spread, capacity)
-        rows = np.flatnonzero(is_open)
-        runs, seen = runtime.fetch_rows(runs, rows), runtime.fetch_rows(seen, rows)
+        if seen.glance is None:
+            rows = np.arange(count)
+        else:
+            found = {name: getattr(seen.glance, name) for name in Findings._fields if name != "index"}
+            runtime.copy_into({name: getattr(findings, name) for name in found}, runtime.fetch(found, count))
+            rows = np.flatnonzero(findings.reason != Reason.POSITIVE_CURVATURE.value)
+            is_open = findings.reason[rows] == quick.OPEN
+            is_open[~is_open] = self._doubt_flat_minima(runs, rows[~is_open], seen, spread, capacity)
+            rows = rows[is_open]
+        if not len(rows):
+            return rows
+        runs, seen = runtime.fetch_rows((runs, seen), rows)
         is_finite = ~np.isnan(seen.length)
         if not is_finite.all():
             blown_up = Findings.blank(1, dtype)._replace(reason=np.array([Reason.NOT_FINITE]))
@@ -94,18 +98,23 @@ class Judge:
         self, runs: Journeys, rows: np.ndarray, seen: Screened, spread: float, capacity: int
     ) -> np.ndarray:
         """Which of the quick test's flat minima need the full rule after all."""
-        length, is_doubted = np.asarray(seen.length)[rows].astype(float), np.zeros(len(rows), bool)
+        is_doubted = np.zeros(len(rows), bool)
         if len(rows) and self.length_scale is None:
+            length = runtime.fetch_rows(seen.length, rows).astype(float)
             # Within a journey that is tiny beside the landscape, everything looks flat.
             shortest = runtime.fetch_rows(runs, rows[[np.argmin(length)]]).end
-            is_doubted = lengths.MUCH_WIDER * length < lengths.wider_length(self._patch(shortest, length.min()))
+            is_doubted = lengths.MUCH_WIDER * length < lengths.wider_length(
+                self.patch(shortest, length.min())
+            )
         if len(rows) and self._needs_second_opinion:
             start, end, *flags = runtime.fetch_rows(runs, rows)
             with jax.enable_x64(True):
                 if (wide := self.in_float64()) is not None:
                     journeys = Journeys(start.astype(float), end.astype(float), *flags)
-                    second = dataclasses.replace(self, problem=wide).screen(journeys, len(rows), spread, capacity)
-                    is_doubted |= ~runtime.fetch(second.glance.is_minimum, len(rows))
+                    second = dataclasses.replace(self, problem=wide).screen(
+                        journeys, len(rows), spread, capacity
+                    )
+                    is_doubted |= runtime.fetch(second.glance.reason, len(rows)) == quick.OPEN
         return is_doubted
 
     def _judge_unclear(self, runs: Journeys, seen: Screened, spread: float) -> tuple[Findings, np.ndarray]:
@@ -114,8 +123,8 @@ class Judge:
             spread == 0 and self.length_scale is None
         ):  # One start that hardly moves tells nothing of the scale.
             rows = np.flatnonzero(length <= 0.01 * host_norm(runs.end) + (length == 0))
-            length[rows] = lengths.bare_length(self._patch(runs.end[rows], 1.0))
-        patch = self._patch(runs.end, length)
+            length[rows] = lengths.bare_length(self.patch(runs.end[rows], 1.0))
+        patch = self.patch(runs.end, length)
 
         leaders: Any = slice(None)
         leader_of: Any = slice(None)
@@ -134,7 +143,7 @@ class Judge:
         is_adrift = ~np.isin(findings.reason, [Reason.POSITIVE_CURVATURE, Reason.NOT_FINITE])
         flown = is_adrift & (findings.outcome >= Outcome.UNDECIDED) & ~(seen.remoteness < _LOST)
         # A run may also slide along a symmetry, such as a change of scale, and still be at a minimum.
-        is_adrift &= (findings.outcome != Outcome.MINIMUM) | (seen.remoteness > _BEYOND_RECALL)
+        is_adrift &= (findings.outcome != Outcome.MINIMUM) | (seen.remoteness > BEYOND_RECALL)
         suspects = np.flatnonzero(is_adrift & seen.may_have_flown & ~flown)
         for batch in self._batches(len(suspects)):
             rows = suspects[batch]
@@ -146,8 +155,8 @@ class Judge:
     def _model_type(self) -> type[Model]:
         return DenseModel if self.is_dense else KrylovModel
 
-    def _patch(self, x: np.ndarray, length: Any) -> Patch:
-        return Patch.around(self.problem, x.astype(float), length, self.heartbeat)
+    def patch(self, x: np.ndarray, length: Any) -> Patch:
+        return Patch.around(self.on_host() or self.problem, x.astype(float), length, self.heartbeat)
 
     def _examine(self, patch: Patch, max_distance: np.ndarray) -> rule.Report:
         batches = self._batches(len(patch))
@@ -186,21 +195,11 @@ class Judge:
             if wide is None:
                 return report
             second = self._examine(
-                dataclasses.replace(patch[rows], problem=wide), max_distance[rows]
+                dataclasses.replace(patch[rows], problem=beside_host(wide) or wide), max_distance[rows]
             ).findings
         found.unsettle(rows[second.outcome != found.outcome[rows]], Reason.NEEDS_FLOAT64)
         found.unsettle(rows[second.outcome == Outcome.NOT_CONVERGED], Reason.FLAT_TAIL)
         return report
-
-
-def _record_minima(glance: quick.Glance, findings: Findings) -> np.ndarray:
-    """Write down what the quick test found. Returns the points that it leaves open."""
-    names = "value", "grad_norm", "min_eigenvalue", "nullity", "counts_are_bounds", "resolution"
-    columns = [getattr(glance, name) for name in names]
-    is_minimum, *columns = runtime.fetch([glance.is_minimum, *columns], len(findings.reason))
-    put_rows([getattr(findings, name) for name in names], slice(None), columns)
-    findings.reason[:] = (findings.nullity > 0) * np.int8(Reason.NO_DESCENT_FOUND)
-    return ~is_minimum
 
 
 def _twins(patch: Patch, glance: quick.Glance, max_distance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

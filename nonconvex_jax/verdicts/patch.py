@@ -1,6 +1,7 @@
 """The objective around a batch of points, for the host: one compiled kernel, and NumPy in float64."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,11 +12,13 @@ import numpy as np
 from nonconvex_jax import lanes, runtime
 from nonconvex_jax.layout import Layout
 from nonconvex_jax.problem import Problem
-from nonconvex_jax.records import put_rows
 from nonconvex_jax.spectrum.lanczos import operator_norm
 from nonconvex_jax.spectrum.vectors import norm, probe_vectors, unit
+from nonconvex_jax.verdicts.inverses import is_dense
 
 _CPU_CALL_BYTES, _ACCELERATOR_CALL_BYTES = 2**16, 2**18
+_MAX_CALL_ROWS, _MAX_BYTES_BESIDE_HOST = 1024, 2**16
+_DEVICE_KERNELS = re.compile("pallas|ffi|triton|mosaic|cudnn|attention|core_map|shard_map")
 
 
 class Sample(NamedTuple):
@@ -83,17 +86,29 @@ class Patch:
 
     def _fill(self, kernel: Callable[..., Any], inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
         """Put any number of rows through a kernel of one shape."""
-        layout, on_cpu = self.layout, runtime.on_cpu()
-        row_bytes = layout.size * layout.dtype.itemsize
-        most = (_CPU_CALL_BYTES if on_cpu else _ACCELERATOR_CALL_BYTES) // row_bytes
-        width = lanes.choose_width(4 * self.problem.bytes_per_lane, 256 if on_cpu else max(most // 2, 1))
-        capacity = width * max(most // width, 1)
-        for first in range(0, len(inputs[0]), capacity):
-            self.heartbeat()
-            count = min(capacity, len(inputs[0]) - first)
-            rows = tuple(lanes.pad_rows(array[first : first + count], capacity) for array in inputs)
-            parts = runtime.fetch(kernel(self.problem, rows, np.int32(count), width=width), count)
-            put_rows(outputs, slice(first, first + count), list(parts))
+        with runtime.placed(self.problem.device):
+            layout, on_cpu = self.layout, runtime.on_cpu()
+            row_bytes = layout.size * layout.dtype.itemsize
+            most = min((_CPU_CALL_BYTES if on_cpu else _ACCELERATOR_CALL_BYTES) // row_bytes, _MAX_CALL_ROWS)
+            width = lanes.choose_width(4 * self.problem.bytes_per_lane, 256 if on_cpu else max(most // 2, 1))
+            capacity = width * max(most // width, 1)
+            for first in range(0, len(inputs[0]), capacity):
+                self.heartbeat()
+                count = min(capacity, len(inputs[0]) - first)
+                rows = tuple(lanes.pad_rows(array[first : first + count], capacity) for array in inputs)
+                for column, part in zip(outputs, kernel(self.problem, rows, np.int32(count), width=width)):
+                    column[first : first + count] = np.asarray(part)[:count]
+
+
+def beside_host(problem: Problem) -> Problem | None:
+    """A copy of a small problem on the CPU, where the host's many short calls cost least."""
+    is_small = is_dense(problem.layout) and problem.bytes_per_lane <= _MAX_BYTES_BESIDE_HOST
+    has_kernels = any(_DEVICE_KERNELS.search(name) for name in problem.objective.program.primitives)
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    if runtime.on_cpu() or not is_small or has_kernels or (platforms and "cpu" not in platforms):
+        return None
+    cpu = jax.local_devices(backend="cpu")[0]
+    return dataclasses.replace(jax.device_put(problem, cpu), device=cpu)
 
 
 def normal_stiffness(problem: Problem, x: jax.Array) -> jax.Array:

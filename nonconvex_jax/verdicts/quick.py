@@ -14,12 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from nonconvex_jax.codes import Reason
 from nonconvex_jax.lanes import materialize
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.spectrum.vectors import dot, norm, probe_vectors, unit
-from nonconvex_jax.verdicts.inverses import DENSE_LIMIT, DenseInverse, Inverse, KrylovInverse, Spectrum
+from nonconvex_jax.verdicts.inverses import DenseInverse, Inverse, KrylovInverse, Spectrum, is_dense
 
-_MAX_ATTEMPTS = 4
+OPEN = -1
+_MAX_ATTEMPTS, _FINER = 5, 1 / 32
+_LEAST_REACH = 1 / 64  # Of a move along flat directions, in length scales.
 
 
 class Case(NamedTuple):
@@ -30,7 +33,7 @@ class Case(NamedTuple):
 
 
 class Glance(NamedTuple):
-    is_minimum: Any
+    reason: Any  # That of a minimum, or `OPEN`.
     value: Any
     grad_norm: Any
     min_eigenvalue: Any
@@ -63,22 +66,25 @@ class _Chord(NamedTuple):
                 gain = materialize(jnp.where(ratio > 0, jnp.minimum(gain * ratio, 8), 1))
             move = -gain * self.inverse.solve(grad)
             is_critical = jnp.all(jnp.abs(grad) <= self.inverse.noise)
-            going = ~is_critical & self.inverse.can_improve(grad, move) & (turn + 1 < max_steps)
-            going &= jnp.max(jnp.abs(move)) < 1
+            is_short = ~is_critical & self.inverse.can_improve(grad, move)
+            going = is_short & (turn + 1 < max_steps) & (jnp.max(jnp.abs(move)) < 1)
             return offset, move, is_critical, grad if rescale else (), gain, going, turn + 1
 
         zero, one = jnp.zeros_like(offset), jnp.ones((), offset.dtype)
-        first = offset, zero, jnp.bool_(False), zero if rescale else (), one, jnp.bool_(True), jnp.int32(0)
+        no = jnp.bool_(False)
+        first = offset, zero, no, zero if rescale else (), one, ~no, jnp.int32(0)
         return lax.while_loop(lambda carry: carry[5], step, first)[:3]
 
     def pulls_back(self, centre: jax.Array, creep: jax.Array) -> jax.Array:
         """Whether the one Hessian holds wherever the critical point may be."""
         probes = jnp.asarray(probe_vectors(3, self.problem.layout))
-        blur = self.inverse.solve(self.inverse.noise * probes[0])  # Mostly along the softest direction.
-        direction = unit(blur)
-        if len(centre) > DENSE_LIMIT:  # Among so many, a degenerate direction shows only in Newton's step.
-            direction = unit(direction + jnp.where(dot(blur, creep) < 0, -1, 1) * unit(creep))
-        reach = 32 * norm(blur) + 2 * jnp.linalg.norm(centre)
+        # Inverse iteration finds the softest direction, however little of it the probe has.
+        noise = self.inverse.noise * probes[0]
+        blur = self.inverse.solve(noise)
+        softest = self.inverse.solve(unit(blur + jnp.where(dot(blur, creep) < 0, -creep, creep)))
+        direction, softness = unit(softest), norm(softest)
+        doubt = jnp.maximum(jnp.linalg.norm(blur), softness * jnp.sqrt(jnp.mean(noise**2)))
+        reach = 8 * (doubt + jnp.linalg.norm(creep)) + 2 * jnp.linalg.norm(centre)
         push = materialize(reach * (direction + self.inverse.stiff_direction(probes[1]) / 2))
 
         def worst_miss(sign: jax.Array) -> jax.Array:
@@ -88,51 +94,61 @@ class _Chord(NamedTuple):
         return jnp.all(misses <= jnp.max(jnp.abs(push)) / 10)
 
     def is_on_manifold(self, centre: jax.Array) -> jax.Array:
-        def leads_to_critical_point(probe: jax.Array) -> jax.Array:
+        # Far enough that the slope of a faint quartic stands above the noise.
+        least_reach = jnp.clip(jnp.exp(jnp.log(256 * jnp.max(self.inverse.noise)) / 3), _LEAST_REACH, 0.25)
+
+        def leads_to_critical_point(last: jax.Array, probe: jax.Array) -> tuple[jax.Array, jax.Array]:
+            # Each direction is at right angles to the last, or else opposite to it.
             direction = self.inverse.flat_direction(probe)
+            direction -= dot(direction, last) * last
+            direction = materialize(unit(jnp.where(norm(direction) > 0.03, direction, -last)))
             # Where the valley bends sharply, stop short, lest the line leave it altogether.
             bend = norm(self.inverse.solve(self.grad(centre + direction / 4))) * 4
-            reach = 0.25 / jnp.maximum(1, 4 * bend)
+            reach = jnp.fmax(0.25 / jnp.maximum(1, 4 * bend), least_reach)
             digits = np.finfo(centre.dtype).precision
             end, _, is_critical = self.settle(centre + reach * direction, 5 * digits, rescale=True)
+            has_stayed = self.inverse.strays(end - centre - reach * direction) <= reach / 128
             distance = norm(end - centre)
-            return is_critical & (distance < 4 * reach) & (distance > reach / 4) & (reach > 1 / 256)
+            return direction, is_critical & has_stayed & (distance < 4 * reach) & (distance > reach / 4)
 
         probes = jnp.asarray(probe_vectors(3, self.problem.layout)[1:])
         leapt_along_it = 2 * self.inverse.flat_share(self.case.leap) > norm(self.case.leap)
-        return jnp.all(lax.map(leads_to_critical_point, probes)) & ~leapt_along_it
+        return jnp.all(lax.scan(leads_to_critical_point, 0 * centre, probes)[1]) & ~leapt_along_it
 
 
 def glance(problem: Problem, case: Case) -> Glance:
-    """Test the point. If its Hessian is too unlike the critical point's, test again from nearer."""
+    """Test the point. If that fails, test again from nearer, or with softer directions counted as stiff."""
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        first, x, turn, _ = carry
-        seen, nearer, may_help = _attempt(problem, case._replace(x=x), (x - case.x) / case.length)
+        first, x, turn, _, fineness = carry
+        moved = (x - case.x) / case.length
+        seen, nearer, is_nearer, is_cut_short = _attempt(problem, case._replace(x=x), moved, fineness)
+        goes_finer = is_cut_short & ~is_nearer & (fineness == 1)
+        going = (is_nearer | goes_finer) & (seen.reason == OPEN) & (turn + 1 < _MAX_ATTEMPTS)
         first = jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), seen, first)
         is_steady = jnp.abs(first.min_eigenvalue - seen.min_eigenvalue) <= 0.1 * seen.min_eigenvalue
         seen = seen._replace(value=first.value, grad_norm=first.grad_norm, trace=first.trace)
-        at_end = is_steady | ~seen.is_minimum
+        at_end = is_steady | (seen.reason == OPEN)
         seen = seen._replace(min_eigenvalue=jnp.where(at_end, first.min_eigenvalue, seen.min_eigenvalue))
-        return seen, nearer, turn + 1, may_help & ~seen.is_minimum & (turn + 1 < _MAX_ATTEMPTS)
+        return seen, nearer, turn + 1, going, jnp.where(goes_finer, _FINER, fineness)
 
     zero, no = jnp.zeros((), case.x.dtype), jnp.bool_(False)
-    blank = Glance(no, zero, zero, zero, jnp.int32(0), no, zero, zero)
-    return lax.while_loop(lambda carry: carry[3], attempt, (blank, case.x, jnp.int32(0), ~no))[0]
+    blank = Glance(jnp.int32(OPEN), zero, zero, zero, jnp.int32(0), no, zero, zero)
+    return lax.while_loop(lambda carry: carry[3], attempt, (blank, case.x, jnp.int32(0), ~no, zero + 1))[0]
 
 
-def _attempt(problem: Problem, case: Case, moved: jax.Array) -> tuple[Glance, jax.Array, jax.Array]:
-    """Also returns a point nearer the critical one, and whether that is worth testing."""
+def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array) -> tuple[Any, ...]:
+    """Also returns where Newton's method led, if that is progress, and if a slope was left along the rest."""
     layout = problem.layout
     point, product = problem.linearize(case.x)
     grad_norm = norm(point.grad)
     ulps = materialize(layout.eps * (jnp.abs(case.x) / case.length + 1 / math.sqrt(layout.size)))
-    kind = DenseInverse if layout.size <= DENSE_LIMIT else KrylovInverse
-    inverse = kind(layout, product, ulps, grad_norm / case.length)
+    kind = DenseInverse if is_dense(layout) else KrylovInverse
+    inverse = kind(layout, product, ulps, grad_norm / case.length, fineness)
     chord = _Chord(problem, case, inverse)
 
     centre, creep, is_critical = chord.settle(0 * moved, np.finfo(layout.dtype).precision + 2, rescale=False)
-    is_near = (jnp.linalg.norm(moved + centre) <= case.max_distance / 2) & jnp.isfinite(point.value)
+    is_near = (jnp.linalg.norm(moved + centre) <= case.max_distance) & jnp.isfinite(point.value)
     is_minimum = lax.cond(is_critical & is_near, chord.pulls_back, lambda *_: jnp.bool_(False), centre, creep)
     if problem.may_saturate:
         is_minimum &= jnp.all(inverse.noise > 0)
@@ -143,8 +159,15 @@ def _attempt(problem: Problem, case: Case, moved: jax.Array) -> tuple[Glance, ja
         is_minimum = lax.cond(is_flat, chord.is_on_manifold, lambda _: is_minimum, centre)
 
     distance = jnp.linalg.norm(centre)
-    may_help = is_near & (distance > 8 * jnp.linalg.norm(ulps)) & (jnp.linalg.norm(creep) < distance / 4)
+    is_nearer = is_near & (distance > 8 * jnp.linalg.norm(ulps)) & (jnp.linalg.norm(creep) < distance / 4)
     lowest, resolution = inverse.scale * found.lowest, inverse.scale * found.resolution
     counts = found.nullity, found.counts_are_bounds
-    seen = Glance(is_minimum, point.value, grad_norm, lowest, *counts, resolution, inverse.trace)
-    return seen, problem.nearest(case.x + case.length * centre), may_help
+    kind_of_minimum = jnp.where(found.nullity > 0, Reason.NO_DESCENT_FOUND, Reason.POSITIVE_CURVATURE)
+    reason = jnp.where(is_minimum, kind_of_minimum, OPEN).astype(jnp.int32)
+    seen = Glance(reason, point.value, grad_norm, lowest, *counts, resolution, inverse.trace)
+    return (
+        seen,
+        problem.nearest(case.x + case.length * centre),
+        is_nearer,
+        is_near & ~is_critical & (found.nullity > 0),
+    )

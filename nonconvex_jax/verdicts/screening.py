@@ -13,10 +13,12 @@ from nonconvex_jax.problem import Problem
 from nonconvex_jax.records import join_rows, take_rows
 from nonconvex_jax.spectrum.vectors import norm
 from nonconvex_jax.verdicts import quick
-from nonconvex_jax.verdicts.inverses import DENSE_LIMIT, max_flat_modes
+from nonconvex_jax.verdicts.inverses import is_dense, max_flat_modes
 from nonconvex_jax.verdicts.patch import normal_stiffness
 from nonconvex_jax.verdicts.smoothness import NEAR, TIGHT
 
+# In spreads of the starts. Past this, a leap along flat directions has left the landscape, even for a minimum.
+BEYOND_RECALL = 30
 _CPU_CALL_BYTES, _ACCELERATOR_CALL_BYTES = 2**26, 2**35  # Keep one call short enough for Ctrl-C.
 
 
@@ -50,11 +52,11 @@ def screen(
     `scales` holds the spread of the starts and the user's length scale, or zero for none.
     """
     size, itemsize = problem.layout.size, problem.layout.dtype.itemsize
-    is_dense = size <= DENSE_LIMIT
-    with_glance = capacity > 8 or not is_dense  # For a few small points, it is not worth compiling.
-    table_bytes = size * itemsize * (size if is_dense else max_flat_modes(size))
-    width = lanes.choose_width(max(problem.bytes_per_lane, with_glance * table_bytes), capacity)
-    width = 1 if runtime.on_cpu() and not is_dense else width
+    is_small = is_dense(problem.layout)
+    with_glance = capacity > 8 or not is_small  # For a few small points, it is not worth compiling.
+    table_bytes = size * itemsize * (size if is_small else max_flat_modes(size))
+    width = lanes.choose_width(max(problem.bytes_per_lane, with_glance * table_bytes // 2), capacity)
+    width = 1 if runtime.on_cpu() and not is_small else width
     call_bytes = _CPU_CALL_BYTES if runtime.on_cpu() else _ACCELERATOR_CALL_BYTES
     tiles = max(call_bytes // (problem.bytes_per_lane * min(size, 1024) * width), 1)
     per_call = min(width * tiles, max(capacity, width))
@@ -91,9 +93,13 @@ def _screen(problem: Problem, runs: Any, scales: Any, count: Any, width: int, wi
         may_have_flown = run.leapt & (remoteness > 3)
         glance = None
         if with_glance:
-            case = lanes.materialize(quick.Case(run.end, length, max_distance, journey * may_have_flown))
+            leap = journey * (run.leapt & (remoteness > BEYOND_RECALL))
+            case = lanes.materialize(quick.Case(run.end, length, max_distance, leap))
             stiffness = None if problem.space is None else normal_stiffness(problem, run.end)
             glance = quick.glance(dataclasses.replace(problem, stiffness=stiffness), case)
         return Screened(length, max_distance, may_have_flown, remoteness, glance)
 
-    return lanes.map_rows(one, (runs,), count, width)
+    seen = lanes.map_rows(one, (runs,), count, width)
+    if seen.glance is None:
+        return seen
+    return seen._replace(glance=seen.glance._replace(reason=seen.glance.reason.astype(jnp.int8)))

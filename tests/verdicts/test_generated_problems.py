@@ -1,11 +1,14 @@
 """Verdicts on problems whose answer is known by construction: bent, rotated, scaled and shifted."""
 
+import jax
 import numpy as np
 import pytest
 from constructed import KINDS, make_example, objective, points_near
 
 import nonconvex_jax as ncj
-from nonconvex_jax.verdicts import judge
+from nonconvex_jax.layout import Layout
+from nonconvex_jax.studies.experiment import make_judge
+from nonconvex_jax.verdicts import Journeys, inverses, quick
 
 
 def examples(seed, count, size):
@@ -37,6 +40,25 @@ def test_studies_are_right_on_generated_points(dtype):
     assert np.mean(right) >= 0.995
 
 
+@pytest.mark.parametrize("dense_limit", [256, 0])
+def test_the_quick_test_claims_no_false_minimum_and_settles_most_true_ones(dense_limit, dtype, monkeypatch):
+    monkeypatch.setattr(inverses, "DENSE_LIMIT", dense_limit)
+    jax.clear_caches()
+    settled = []
+    for example, points in examples(15, 240, 7):
+        ends, flags = points.astype(dtype), np.zeros(len(points), bool)
+        judge = make_judge(objective, Layout.of("x", ends[0]), (example.form,), None, example.form.length)
+        seen = judge.screen(Journeys(ends, ends, flags, flags), len(ends), 0.0, len(ends)).glance
+        claimed = np.asarray(seen.reason)[: len(ends)] != quick.OPEN
+        if claimed.any():
+            assert example.outcome == ncj.Outcome.MINIMUM
+            assert set(np.asarray(seen.nullity)[: len(ends)][claimed]) == {example.nullity}
+        if example.outcome == ncj.Outcome.MINIMUM and example.nullity == 0:
+            settled.append(claimed)
+    jax.clear_caches()
+    assert np.mean(settled) > 0.9
+
+
 def test_studies_that_descend_find_the_constructed_minima(dtype):
     rng = np.random.default_rng(13)
     for kind in ["isolated", "manifold"] * 10:
@@ -52,7 +74,7 @@ def test_dense_and_matrix_free_judging_agree(dtype, monkeypatch):
     for example, points in examples(14, 24, 7):
         dense = classify(example, points[0])
         with monkeypatch.context() as patch:
-            patch.setattr(judge, "DENSE_LIMIT", 0)
+            patch.setattr(inverses, "DENSE_LIMIT", 0)
             free = classify(example, points[0])
         assert (dense.failure_probability, free.failure_probability) == (0, 1e-9)
         assert (
