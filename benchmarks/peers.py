@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import statistics
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ import scipy.sparse.linalg
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from problems import Case
-from timing import clock, on_cpu, timed
+from timing import clock, on_cpu
 
-MAX_STEPS = 5000
+from nonconvex_jax import runtime
+
 MAX_DENSE = 1000  # Above this many parameters, `eigsh` on products beats `eigvalsh` on the Hessian.
 
 Solver = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]  # (start, key) -> (end, steps).
@@ -59,33 +61,38 @@ class Stage(NamedTuple):
 
 def in_chunks(one: Callable[..., Any], rows: Any, budget: float, sizes: list[int] | None = None) -> Stage:
     """Time `one` over all rows, vmapped whole and in chunks, and keep the fastest. Results reach the host."""
-    count = len(rows[0])
+    count, trials = len(rows[0]), []
     if sizes is None:
-        usual = (16, 64, 256, 1024, 4096) if on_cpu() else (2**10, 2**14, 2**17, 2**20)
-        sizes = [size for size in usual if size < count] + [count]
-    trials = []
+        sizes = [size for size in ((16, 64, 256, 1024, 4096) if on_cpu() else (2**13, 2**17)) if size < count]
+        sizes.append(count)
     for size in sizes:
-        slab = max(count // 8 // size, 1) * size if size >= 2**14 or on_cpu() else size
-        if trials and trials[-1][0] * slab / count > 4 * budget and not on_cpu():
-            break  # It would take minutes, as a GPU's `eigvalsh` does above 32 rows.
+        slab = max(count // 8 // size, 1) * size
+        if len(trials) > 1 and trials[-1][0] > max(2 * min(trials)[0], 4 * budget):
+            break  # Larger chunks have only got slower, and the next trial would take long.
         mapped = jax.jit(functools.partial(lax.map, lambda row: one(*row), batch_size=size))
         first = jax.block_until_ready([array[:slab] for array in rows])
         compiling, program = clock(mapped.lower(first).compile)
-        seconds = clock(lambda: jax.device_get(program(first)))[0]  # noqa: B023
-        if seconds < budget / 4:
-            seconds = timed(lambda: jax.device_get(program(first)), budget / 8, 3).warm  # noqa: B023
+        call = functools.partial(_on_host, program, [first])
+        seconds = clock(call)[0]
+        if seconds < budget / 4 or not on_cpu():
+            seconds = statistics.median(clock(call)[0] for _ in range(3 if seconds < budget / 4 else 1))
         trials.append((seconds * count / slab, compiling, size, slab, program))
-    estimate, compiling, size, slab, program = min(trials, key=lambda trial: trial[0])
+    estimate, compiling, size, slab, program = min(trials)
 
     affordable = int(np.clip(count * 4 * budget / estimate // slab, 1, count // slab))
     slabs = jax.block_until_ready([[a[i * slab : (i + 1) * slab] for a in rows] for i in range(affordable)])
     times, parts = [], []
     while not times or (sum(times) < budget and len(times) < 9):
-        seconds, parts = clock(lambda: jax.device_get([program(part) for part in slabs]))
+        seconds, parts = clock(functools.partial(_on_host, program, slabs))
         times.append(seconds)
     results = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
     setting = "whole" if size == count else f"chunks of {size}"
-    return Stage(float(np.median(times)) * count / (affordable * slab), compiling, setting, results, size)
+    return Stage(statistics.median(times) * count / (affordable * slab), compiling, setting, results, size)
+
+
+def _on_host(program: Callable[..., Any], slabs: list[Any]) -> list[Any]:
+    parts = [program(slab) for slab in slabs]
+    return runtime.fetch(parts, len(slabs[0][0]))  # By the fastest way that we know.
 
 
 def one_by_one(one: Callable[..., Any], rows: Any, budget: float) -> Stage:
@@ -139,25 +146,19 @@ def lowest_by_eigsh(
 def by_hand(flat: Flat, optimizer: Any, grad_tol: float) -> Solver:
     optimizer = optax.with_extra_args_support(optimizer)
 
-    def evaluate(x: jax.Array, state: Any) -> tuple[jax.Array, jax.Array]:
-        if optax.tree.get(state, "grad") is None:
-            return jnp.zeros((), x.dtype), jax.grad(flat.value)(x)
-        return optax.value_and_grad_from_state(flat.value)(x, state=state)  # The line search has them.
-
     def going(carry: tuple[Any, ...]) -> jax.Array:
-        return (jnp.sum(carry[2] ** 2) > grad_tol**2) & (carry[4] < MAX_STEPS)
+        return (jnp.sum(carry[2] ** 2) > grad_tol**2) & (carry[4] < flat.case.max_steps)
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         x, value, grad, state, count = carry
         update, state = optimizer.update(grad, state, x, value=value, grad=grad, value_fn=flat.value)
         x = flat.nearest(x + update)
-        if optax.tree.get(state, "grad") is None:
+        if optax.tree.get(state, "grad") is None:  # Only a line search needs the value, and it keeps both.
             return x, value, jax.grad(flat.value)(x), state, count + 1
         return x, optax.tree.get(state, "value"), optax.tree.get(state, "grad"), state, count + 1
 
     def solve(x: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        state = optimizer.init(x)
-        return lax.while_loop(going, step, (x, *evaluate(x, state), state, 0))[::4]
+        return lax.while_loop(going, step, (x, *jax.value_and_grad(flat.value)(x), optimizer.init(x), 0))[::4]
 
     return solve
 
@@ -184,7 +185,7 @@ def perturbed_by_hand(flat: Flat, settings: dict[str, Any]) -> Solver:
 
     def solve(x: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         first = x, x, jnp.zeros((), x.dtype), -wait - 1, 0, False, jax.random.wrap_key_data(key)
-        return lax.while_loop(lambda carry: ~carry[5] & (carry[4] < MAX_STEPS), step, first)[::4]
+        return lax.while_loop(lambda carry: ~carry[5] & (carry[4] < flat.case.max_steps), step, first)[::4]
 
     return solve
 
@@ -208,7 +209,9 @@ def by_optimistix(flat: Flat, optimizer: Any, grad_tol: float) -> Solver:
     solver = Lbfgs(0, 0) if optimizer is None else Optax(optax.chain(watcher, optimizer), 0, 0)
 
     def solve(x: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        found = optx.minimise(lambda x, _: flat.value(x), solver, x, max_steps=MAX_STEPS, throw=False)
+        found = optx.minimise(
+            lambda x, _: flat.value(x), solver, x, max_steps=flat.case.max_steps, throw=False
+        )
         return flat.nearest(found.value), found.stats["num_steps"]
 
     return solve
@@ -219,7 +222,7 @@ def by_jaxopt(flat: Flat, optimizer: Any, grad_tol: float) -> Solver:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         import jaxopt
 
-    options = {"tol": grad_tol, "maxiter": MAX_STEPS, "implicit_diff": False, "unroll": False}
+    options = {"tol": grad_tol, "maxiter": flat.case.max_steps, "implicit_diff": False, "unroll": False}
     if optimizer is None:  # Its default line search prints from every lane that fails, which is very slow.
         solver = jaxopt.LBFGS(flat.value, linesearch="backtracking", **options)
     else:
@@ -234,7 +237,7 @@ def by_jaxopt(flat: Flat, optimizer: Any, grad_tol: float) -> Solver:
 
 def by_scipy(flat: Flat, grad_tol: float) -> Callable[..., Any]:
     evaluate = jax.jit(jax.value_and_grad(flat.value))
-    options = {"gtol": grad_tol / np.sqrt(flat.size), "ftol": 0, "maxiter": MAX_STEPS}
+    options = {"gtol": grad_tol / np.sqrt(flat.size), "ftol": 0, "maxiter": flat.case.max_steps}
 
     def function(x: np.ndarray) -> tuple[float, np.ndarray]:
         value, grad = evaluate(x.astype(flat.dtype))
@@ -260,7 +263,7 @@ def by_pymanopt(flat: Flat, grad_tol: float) -> Callable[..., Any]:
         riemannian_gradient=on_sphere(lambda x: np.asarray(grad(x), float)),
     )
     solver = pymanopt.optimizers.ConjugateGradient(
-        min_gradient_norm=grad_tol, max_iterations=MAX_STEPS, verbosity=0
+        min_gradient_norm=grad_tol, max_iterations=flat.case.max_steps, verbosity=0
     )
 
     def solve(x: np.ndarray, key: Any) -> tuple[np.ndarray, int]:

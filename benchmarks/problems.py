@@ -18,6 +18,7 @@ class Case(NamedTuple):
     num_starts: int  # On a CPU.
     args: tuple[Any, ...] = ()
     on_sphere: bool = False
+    max_steps: int = 5000
 
 
 def cases() -> dict[str, Case]:

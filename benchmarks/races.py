@@ -20,8 +20,7 @@ _ADAM, _LBFGS = optax.adam(0.02), optax.lbfgs()
 
 def our_method(case: Case, method: str) -> Any:
     if method == "perturbed":
-        least = case.step_size * case.grad_tol**2
-        return ncj.perturbed_gd(case.step_size, radius=0.01, wait=50, min_decrease=max(1e-3, least))
+        return ncj.perturbed_gd(case.step_size, radius=0.01, wait=50, min_decrease=1e-3)
     return {"gd": ncj.gd(case.step_size), "defaults": None, "adam": _ADAM, "lbfgs": _LBFGS}[method]
 
 
@@ -32,13 +31,15 @@ def run_ours(case: Case, method: str = "gd", **changes: Any) -> ncj.Study:
         "args": case.args,
         "space": ncj.Sphere() if case.on_sphere else None,
         "grad_tol": None if method == "defaults" else case.grad_tol,
-        "max_steps": peers.MAX_STEPS,
+        "max_steps": case.max_steps,
         "progress": False,
     }
     return ncj.run_study(case.objective, our_method(case, method), **options | changes)
 
 
 def race(case: Case, method: str, budget: float, libraries: bool = True) -> dict[str, Any]:
+    if method == "lbfgs":  # A peer that cannot reach the tolerance would otherwise search for minutes.
+        case = case._replace(max_steps=200, num_starts=max(case.num_starts // 8, 256))
     ours = timed(lambda: run_ours(case, method), budget)
     study, flat = ours.result, peers.Flat(case)
     with jax.default_matmul_precision("highest"):

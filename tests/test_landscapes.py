@@ -32,7 +32,9 @@ def derivatives(landscape, points):
         x = x.reshape(points.shape[1:])
         return landscape(x if landscape.space is None else landscape.space.nearest(x))
 
-    everything = jax.jit(jax.vmap(lambda x: (flat(x), jax.grad(flat)(x), jax.hessian(flat)(x))))
+    everything = jax.default_matmul_precision("highest")(
+        jax.jit(jax.vmap(lambda x: (flat(x), jax.grad(flat)(x), jax.hessian(flat)(x))))
+    )
     return jax.device_get(everything(points.reshape(len(points), -1)))
 
 

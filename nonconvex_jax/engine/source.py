@@ -47,11 +47,11 @@ class Source:
 
     def pilot_rows(self, problem: Problem, count: int, capacity: int, width: int) -> np.ndarray:
         """Typical starts, the same for any key and number of starts."""
-        ids = np.arange(count)
+        ids: Ids = range(count)
         if self.points is not None:
             ids = np.unique(np.linspace(0, len(self.points) - 1, count).astype(int))
         fixed = dataclasses.replace(self, key=_pilot_key(self.key))
-        parts = np.split(ids, range(capacity, len(ids), capacity))
+        parts = [ids[first : first + capacity] for first in range(0, len(ids), capacity)]
         return np.concatenate(
             [runtime.fetch_rows(fixed.rows(problem, p, capacity, width), np.arange(len(p))) for p in parts]
         )

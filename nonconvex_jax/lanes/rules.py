@@ -198,6 +198,8 @@ def _dot(eqn: Any, inputs: list[Value], width: int) -> list[Any] | None:
             _to_front(ordered, range(len(summed[side]))), range(first, first + len(own[1 - side]))
         )
 
+    if not runtime.on_cpu():
+        return [jnp.sum(arrange(0) * arrange(1), axis=0, dtype=output.dtype)]
     return [_fold(lax.add, [arrange(0), arrange(1)])]
 
 

@@ -71,10 +71,31 @@ class Tridiagonal(NamedTuple):
 
         Starting there gives the right blend when rounding has made copies of that eigenvalue.
         """
-        joined = jnp.where(jnp.arange(len(self.off)) < self.size - 1, self.off, 0)
-        diagonal = jnp.where(self.used, self.diagonal - shift, 1)
-        vector = jnp.zeros_like(diagonal).at[0].set(1)[:, None]
-        for _ in range(3):
-            vector = lax.linalg.tridiagonal_solve(jnp.roll(joined, 1), diagonal, joined, vector)
-            vector /= jnp.max(jnp.abs(vector))
-        return vector[:, 0] / jnp.linalg.norm(vector)
+        # Not `tridiagonal_solve`, whose GPU form is not made for a matrix that is all but singular.
+        zeros, zero = jnp.zeros_like(self.diagonal), jnp.zeros_like(shift)
+        least = jnp.finfo(shift.dtype).eps ** 2 * jnp.maximum(self.norm_bound, 1)
+
+        def solve(_: Any, target: jax.Array) -> jax.Array:
+            def eliminate(i: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+                ratios, partial, coupling, carried = carry
+                pivot = jnp.maximum(self.diagonal[i] - shift - coupling, least)
+                ratio, entry = self.off[i] / pivot, (target[i] - carried) / pivot
+                return (
+                    ratios.at[i].set(ratio),
+                    partial.at[i].set(entry),
+                    self.off[i] * ratio,
+                    self.off[i] * entry,
+                )
+
+            ratios, partial, _, _ = lax.fori_loop(0, self.size, eliminate, (zeros, zeros, zero, zero))
+
+            def substitute(turn: Any, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+                i = self.size - 1 - turn
+                entry = partial[i] - ratios[i] * carry[1]
+                return carry[0].at[i].set(entry), entry
+
+            vector = lax.fori_loop(0, self.size, substitute, (zeros, zero))[0]
+            return vector / jnp.max(jnp.abs(vector))
+
+        vector = lax.fori_loop(0, 3, solve, zeros.at[0].set(1))
+        return vector / jnp.linalg.norm(vector)

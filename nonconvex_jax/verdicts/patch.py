@@ -108,7 +108,8 @@ def beside_host(problem: Problem) -> Problem | None:
     if runtime.on_cpu() or not is_small or has_kernels or (platforms and "cpu" not in platforms):
         return None
     cpu = jax.local_devices(backend="cpu")[0]
-    return dataclasses.replace(jax.device_put(problem, cpu), device=cpu)
+    with jax.enable_x64(True):  # Data in float64 would otherwise be narrowed on the way.
+        return dataclasses.replace(jax.device_put(problem, cpu), device=cpu)
 
 
 def normal_stiffness(problem: Problem, x: jax.Array) -> jax.Array:

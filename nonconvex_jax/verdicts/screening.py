@@ -19,7 +19,7 @@ from nonconvex_jax.verdicts.smoothness import NEAR, TIGHT
 
 # In spreads of the starts. Past this, a leap along flat directions has left the landscape, even for a minimum.
 BEYOND_RECALL = 30
-_CPU_CALL_BYTES, _ACCELERATOR_CALL_BYTES = 2**26, 2**35  # Keep one call short enough for Ctrl-C.
+_CPU_CALL_BYTES, _ACCELERATOR_CALL_BYTES = 2**28, 2**37  # Keep one call short enough for Ctrl-C.
 
 
 class Journeys(NamedTuple):

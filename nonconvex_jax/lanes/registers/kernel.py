@@ -1,13 +1,13 @@
 """The Pallas kernel around a function that is written out entry by entry."""
 
-import functools
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from nonconvex_jax import runtime
 from nonconvex_jax.lanes.registers import support
@@ -41,7 +41,7 @@ def in_registers(function: Callable[..., PyTree], *args: PyTree) -> PyTree | Non
     has_loop = any(eqn.primitive.name in ("scan", "while") for eqn in all_equations(closed.jaxpr))
     if not has_loop or support.count_operations(closed) > _MAX_OPERATIONS:
         return None
-    if not all(aval.size for aval in (*closed.in_avals, *closed.out_avals)):
+    if not all(aval.size and aval.dtype.kind in "biuf" for aval in (*closed.in_avals, *closed.out_avals)):
         return None
     outputs = _launch(closed, inputs, width)
 
@@ -59,28 +59,56 @@ def _launch(closed: Any, inputs: list[jax.Array], width: int) -> list[jax.Array]
     # Every JAX that this package accepts has that backend.
     warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated", DeprecationWarning)
     shared = [_words(jnp.asarray(array)) for array in closed.consts]
+    # Each read or write of lanes costs the compiler a search of the whole program. So all entries travel as
+    # the rows of one array of integers, which one loop reads and one loop writes.
+    avals = [*closed.in_avals, *closed.out_avals]
+    carrier = np.dtype(f"int{8 * max(4, *(aval.dtype.itemsize for aval in avals))}")
 
     def kernel(*refs: Any) -> None:
+        *data, source, target = refs
         lanes, evaluator = pl.ds(pl.program_id(0) * _WARP, _WARP), Evaluator(_WARP)
-        arrays = [
-            filled(array.shape, map(functools.partial(Load, ref), range(array.size)))
-            for ref, array in zip(refs, shared)
-        ]
-        for ref, array in zip(refs[len(shared) :], inputs):
-            arrays.append(filled(array.shape[:-1], (ref[i, lanes] for i in range(ref.shape[0]))))
-        outputs = evaluator.evaluate(closed, arrays)
-        for ref, array in zip(refs[len(arrays) :], outputs):
-            for i, entry in enumerate(array.flat):
-                ref[i, lanes] = evaluator.widened(entry)
 
-    outputs = pl.pallas_call(
+        def read(i: jax.Array, rows: list[jax.Array]) -> list[jax.Array]:
+            new = source[i, lanes]
+            return [lax.select(i == number, new, row) for number, row in enumerate(rows)]
+
+        blank = [jnp.zeros(_WARP, carrier)] * source.shape[0]
+        rows = iter(lax.fori_loop(np.int32(0), np.int32(len(blank)), read, blank))
+        arrays = [filled(x.shape, (Load(ref, i) for i in range(x.size))) for ref, x in zip(data, shared)]
+        arrays += [filled(a.shape, (_unpack(row, a.dtype) for row in rows)) for a in closed.in_avals]
+        outputs = evaluator.evaluate(closed, arrays)
+        packed = [_pack(evaluator.widened(entry), carrier) for array in outputs for entry in array.flat]
+
+        def write(i: jax.Array, _: None) -> None:
+            chosen = packed[0]
+            for number, row in enumerate(packed[1:], 1):
+                chosen = lax.select(i == number, row, chosen)
+            target[i, lanes] = chosen
+
+        lax.fori_loop(np.int32(0), np.int32(len(packed)), write, None)
+
+    sizes = [aval.size for aval in closed.out_avals]
+    table = pl.pallas_call(
         kernel,
-        [jax.ShapeDtypeStruct((aval.size, width), aval.dtype) for aval in closed.out_avals],
+        jax.ShapeDtypeStruct((sum(sizes), width), carrier),
         grid=width // _WARP,
         compiler_params=triton.CompilerParams(num_warps=1, num_stages=1),
         interpret=jax.default_backend() == "cpu",  # So that it can be tested anywhere.
-    )(*(array.ravel() for array in shared), *(x.reshape(math.prod(x.shape[:-1]), width) for x in inputs))
-    return [output.reshape(*aval.shape, width) for output, aval in zip(outputs, closed.out_avals)]
+    )(*(x.ravel() for x in shared), jnp.concatenate([_pack(x, carrier).reshape(-1, width) for x in inputs]))
+    parts = jnp.split(table, np.cumsum(sizes)[:-1])
+    return [_unpack(part, a.dtype).reshape(*a.shape, width) for part, a in zip(parts, closed.out_avals)]
+
+
+def _pack(array: jax.Array, carrier: np.dtype) -> jax.Array:
+    if array.dtype != bool:
+        array = lax.bitcast_convert_type(array, np.dtype(f"int{8 * array.dtype.itemsize}"))
+    return array.astype(carrier)
+
+
+def _unpack(array: jax.Array, dtype: np.dtype) -> jax.Array:
+    if dtype == bool:
+        return array != 0
+    return lax.bitcast_convert_type(array.astype(f"int{8 * dtype.itemsize}"), dtype)
 
 
 def _is_key(array: Any) -> bool:

@@ -20,6 +20,7 @@ REDUCTIONS = {
     "reduce_sum": "add", "reduce_prod": "mul", "reduce_max": "max", "reduce_min": "min",
     "reduce_and": "and", "reduce_or": "or",
 }  # fmt: skip
+_LONG_OPERATIONS = {"max": 3, "min": 3} | dict.fromkeys(["sin", "cos", "tan", "pow", "atan2"], 32)
 _DTYPES = frozenset(map(np.dtype, (bool, np.int32, np.int64, np.float32, np.float64)))
 
 
@@ -47,7 +48,7 @@ def _count(eqn: Any) -> float:
     if not all(aval.size for aval in avals):
         return math.inf
     if name in ELEMENTWISE and not (name == "rem" and avals[0].dtype.kind == "f"):  # That one is inexact.
-        return avals[-1].size * (3 if name in ("max", "min") else 1)
+        return avals[-1].size * _LONG_OPERATIONS.get(name, 1)
     if name in REDUCTIONS or name in ("dynamic_slice", "dynamic_update_slice"):
         return avals[0].size
     if name == "dot_general" and len({aval.dtype for aval in avals}) == 1 and avals[0].dtype != bool:

@@ -68,7 +68,7 @@ class Writer:
         return self._once((entry,), lambda: entry.ref[entry.position]) if isinstance(entry, Load) else entry
 
     def _operate(self, name: str, *entries: Any, eqn: Any = None) -> Any:
-        name = "add" if name == "add_any" else name
+        name, eqn = ("add", None) if name == "add_any" else (name, eqn)
         fixed = [isinstance(entry, np.generic) for entry in entries]
         if name == "select_n":
             return self._choose(*entries)
@@ -88,8 +88,8 @@ class Writer:
 
         def write() -> Any:
             values = [self._loaded(entry) for entry in entries]
-            if all(fixed):
-                values[0] = self.widened(entries[0])
+            if all(fixed) or name in ("pow", "atan2", "rem"):
+                values = [self.widened(entry) for entry in entries]
             if name == "pow":
                 values[1] = values[1].astype(values[0].dtype)
             result = getattr(lax, _RENAMED.get(name, name))(*values) if eqn is None else bind(eqn, values)[0]
