@@ -3,7 +3,6 @@
 python benchmarks/large.py
 """
 
-import resource
 import sys
 import time
 
@@ -26,17 +25,13 @@ def chain(x: jax.Array, first_well: float) -> jax.Array:
     )
 
 
-def peak_gib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-
-
 def main() -> int:
     kinds = {1.0: ("MINIMUM", 0), -1.0: ("STRICT_SADDLE", 0), 0.0: ("MINIMUM", 1)}
     product = jax.jit(lambda x, v: ncj.hvp(chain, x, v, args=(1.0,)))
     per_parameter, right = [], True
     for size in (10**4, 10**5, 10**6):
         x = jnp.asarray(1 + 1e-5 * np.random.default_rng(0).normal(size=size))
-        per_parameter.append(timed(lambda x=x: product(x, x), 50)[1] / size)
+        per_parameter.append(timed(lambda x=x: product(x, x), most=50).warm / size)
         print(f"{size:>9,} parameters: {per_parameter[-1] * 1e9:.2f} ns per parameter for one product")
         for first_well, expected in kinds.items():
             began = time.perf_counter()

@@ -3,15 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 import optax
 import peers
 from problems import Case
-from timing import on_cpu, timed
+from timing import clock, on_cpu, timed
 
 import nonconvex_jax as ncj
+from nonconvex_jax.engine.descent import Descent
+from nonconvex_jax.verdicts import Judge
 
 MIN_AGREEMENT = 0.97
 METHODS = ("gd", "defaults", "perturbed", "adam", "lbfgs")
@@ -42,6 +45,7 @@ def race(case: Case, method: str, budget: float, libraries: bool = True) -> dict
         case = case._replace(max_steps=200, num_starts=max(case.num_starts // 8, 256))
     ours = timed(lambda: run_ours(case, method), budget)
     study, flat = ours.result, peers.Flat(case)
+    descending, judging = _split_time(case, method)
     with jax.default_matmul_precision("highest"):
         descents = dict(_descents(flat, method, study, budget, libraries))
         judged = peers.judge(flat, descents["by hand"].results[0], budget)
@@ -66,6 +70,8 @@ def race(case: Case, method: str, budget: float, libraries: bool = True) -> dict
         "dtype": flat.dtype.name,
         "mean_steps": float(study.num_steps.mean()),
         "seconds": ours.warm,
+        "step_ns": 1e9 * descending / max(study.num_steps.sum(dtype=float), 1),
+        "judging_share": judging / (descending + judging),
         "compile_seconds": ours.first - ours.warm,
         "peers": rivals,
         "peer_judging": {"seconds": judged.seconds, "setting": judged.setting},
@@ -73,6 +79,25 @@ def race(case: Case, method: str, budget: float, libraries: bool = True) -> dict
         "ratio": rivals[fastest]["seconds"] / ours.warm,
         "agreement": by_hand["agreement"],
     }
+
+
+def _split_time(case: Case, method: str) -> tuple[float, float]:
+    """The seconds that a study spends descending and judging, summed over its threads."""
+    spent: dict[str, list[float]] = {"run": [], "runs": []}
+
+    def clocked(owner: type, name: str) -> Any:
+        original = getattr(owner, name)
+
+        def call(*args: Any) -> Any:
+            seconds, result = clock(lambda: original(*args))
+            spent[name].append(seconds)
+            return result
+
+        return mock.patch.object(owner, name, call)
+
+    with clocked(Descent, "run"), clocked(Judge, "runs"):
+        run_ours(case, method)
+    return sum(spent["run"]), sum(spent["runs"])
 
 
 def _descents(

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from large import peak_gib
+from timing import peak_gib
 
 import nonconvex_jax as ncj
 

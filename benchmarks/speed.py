@@ -1,138 +1,156 @@
-"""Time the whole `run_study` call beside the best hand-written pipeline. docs/speed.md gives the method.
+"""Time every way into the library, beside its peers. docs/speed.md gives the method.
 
-python benchmarks/speed.py [--quick] [--float64] [--json FILE]
+python benchmarks/speed.py [--quick] [--json FILE] [--only SECTION ...] [--problems NAME ...]
 """
 
 import argparse
+import functools
 import json
 import statistics
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import entries
+import held_out
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import lax
-from problems import Case, cases
+import peers
+import problems
+import races
+from entries import Rows
+from timing import on_cpu
 
-import nonconvex_jax as ncj
-
-MAX_STEPS = 5000
-TARGET_MEAN, TARGET_EACH = 3.0, 1.0
-
-
-def timed(call: Callable[[], Any], repeats: int) -> tuple[float, float, Any]:
-    """The first call's time, the median of the warm ones, and the result."""
-    times = []
-    for _ in range(repeats + 1):
-        began = time.perf_counter()
-        result = jax.block_until_ready(call())
-        times.append(time.perf_counter() - began)
-    return times[0], statistics.median(times[1:]), result
+SAMPLE = 3  # The sections after the first take this many problems from each half.
+Results = dict[str, dict[str, dict[str, Any]]]
 
 
-def fastest(one: Callable[..., Any], rows: jax.Array, repeats: int) -> tuple[float, float, Any, str]:
-    """Time `one` over all rows, vmapped whole and in chunks, and keep the fastest."""
-    sizes = [size for size in (16, 64, 256, 1024, 4096) if size < len(rows)]
-    programs = {"whole": jax.jit(jax.vmap(one))}
-    for size in sizes:
-        programs[f"chunks of {size}"] = jax.jit(lambda rows, size=size: lax.map(one, rows, batch_size=size))
-    trials = {name: timed(lambda program=program: program(rows), 1) for name, program in programs.items()}
-    best = min(trials, key=lambda name: trials[name][1])
-    _, warm, result = timed(lambda: programs[best](rows), repeats)
-    return trials[best][0], warm, result, best
+def chosen_cases(options: argparse.Namespace, every: bool) -> Iterator[tuple[str, bool, problems.Case]]:
+    for module in (problems, held_out):
+        cases = module.cases()
+        names = list(cases) if every and not options.quick else list(cases)[: 2 * SAMPLE : 2]
+        names = names[: 2 if every else 1] if options.quick else names
+        for name in names if options.problems is None else [n for n in cases if n in options.problems]:
+            # An accelerator needs more starts to be full.
+            count = cases[name].num_starts * (1 if on_cpu() else 32) // (4 if options.quick else 1)
+            yield name, module is held_out, cases[name]._replace(num_starts=count)
 
 
-def by_hand(case: Case, starts: jax.Array, repeats: int) -> dict[str, Any]:
-    grad = jax.grad(case.objective)
-    hessian = jax.hessian(lambda flat: case.objective(flat.reshape(case.shape)))
+def against_peers(options: argparse.Namespace, method: str, float64: bool = False) -> Rows:
+    with jax.enable_x64(float64):
+        for name, is_held_out, case in chosen_cases(options, every=method == "gd" and not float64):
+            libraries = options.libraries and not float64
+            yield name, races.race(case, method, options.budget, libraries) | {"held_out": is_held_out}
 
-    def going(state: tuple[Any, ...]) -> jax.Array:
-        return (jnp.sum(state[1] ** 2) > case.grad_tol**2) & (state[2] < MAX_STEPS)
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        x = state[0] - case.step_size * state[1]
-        return x, grad(x), state[2] + 1
+def sizes(options: argparse.Namespace) -> Rows:
+    case = problems.cases()["himmelblau"]
+    for count in (100,) if options.quick else (10**power for power in range(2, 8)):
+        yield f"{count:,}", races.race(case._replace(num_starts=count), "gd", options.budget, libraries=False)
 
-    def descend(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return lax.while_loop(going, step, (x, grad(x), 0))[::2]
 
-    first, warm, (ends, steps), loop = fastest(descend, starts, repeats)
-    judged = fastest(lambda x: jnp.linalg.eigvalsh(hessian(x.ravel()))[jnp.array([0, -1])], ends, repeats)
-    return {
-        "first": first + judged[0],
-        "warm": warm + judged[1],
-        "settings": f"loop {loop}; eigvalsh {judged[3]}",
-        "results": jax.device_get((ends, steps, judged[2])),
+def sections(options: argparse.Namespace) -> dict[str, Callable[[], Rows]]:
+    found = {method: functools.partial(against_peers, options, method) for method in races.METHODS}
+    return found | {
+        "float64": lambda: against_peers(options, "gd", float64=True),
+        "sizes": lambda: sizes(options),
+        "points": lambda: entries.single_points((100,) if options.quick else (10, 100, 10_000)),
+        "growth": lambda: entries.growth(10**6),
+        "cold": entries.cold_starts,
+        "cores": entries.cores,
+        "memory": entries.memory,
     }
 
 
-def agreement(study: ncj.Study, results: tuple[np.ndarray, ...], case: Case) -> float:
-    """The share of runs with the same step count, end point and lowest eigenvalue, up to rounding."""
-    ends, steps, extremes = results
-    # Where the gradient creeps past the tolerance, rounding moves the crossing by a few steps.
-    same_steps = np.abs(study.num_steps - steps) <= 1 + 0.02 * steps
-    flat = (study.params - ends).reshape(len(ends), -1), ends.reshape(len(ends), -1)
-    same_end = np.linalg.norm(flat[0], axis=1) <= 1e-2 * np.linalg.norm(flat[1], axis=1)
-    # Beside a manifold of minima, `eigvalsh` reports a zero eigenvalue as about the size of the gradient.
-    allowed = 1e-3 * np.abs(extremes[:, 1]) + 10 * case.grad_tol * (study.nullity > 0)
-    same_curvature = np.abs(study.min_eigenvalue - extremes[:, 0]) <= allowed
-    both_blew_up = ~np.isfinite(flat[1]).all(1) & (study.outcome == ncj.Outcome.DIVERGED)
-    return float(np.mean(both_blew_up | (same_steps & same_end & same_curvature)))
+def targets(results: Results) -> Iterator[tuple[str, float, float, bool]]:
+    """Each target's name, the measured figure, its bound, and whether that bound is a lower one."""
+
+    def column(section: str, key: str, keep: Callable[[dict[str, Any]], bool] = bool) -> list[float]:
+        return [row[key] for row in results.get(section, {}).values() if keep(row)]
+
+    def is_small(row: dict[str, Any]) -> bool:
+        return row["num_params"] <= 100
+
+    def figure(section: str, name: str) -> list[float]:
+        return [row["seconds"] for key, row in results.get(section, {}).items() if key == name]
+
+    mean, plain = statistics.geometric_mean, results.get("gd", {})
+    kicked = results.get("perturbed", {}).items()
+    step_costs = [row["step_ns"] / plain[name]["step_ns"] for name, row in kicked if name in plain]
+    agreements = [row["agreement"] for rows in results.values() for row in rows.values() if "agreement" in row]
+    listed = [
+        ("answers agree, least share", min, agreements, races.MIN_AGREEMENT, True),
+        ("gd, mean ratio", mean, column("gd", "ratio", is_small), 10, True),
+        ("  tuned on", mean, column("gd", "ratio", lambda r: is_small(r) and not r["held_out"]), 10, True),
+        ("  held out", mean, column("gd", "ratio", lambda r: is_small(r) and r["held_out"]), 10, True),
+        ("gd, least ratio", min, column("gd", "ratio", is_small), 2, True),
+        ("gd, least ratio on large problems", min, column("gd", "ratio", lambda r: not is_small(r)), 1, True),
+        ("gd in float64, mean ratio", mean, column("float64", "ratio"), 10, True),
+        ("gd with defaults, mean ratio", mean, column("defaults", "ratio"), 10, True),
+        ("perturbed gd, mean ratio", mean, column("perturbed", "ratio"), 20, True),
+        ("perturbed gd, a step over a gd step, most", max, step_costs, 1.5, False),
+        ("adam, mean ratio", mean, column("adam", "ratio"), 3, True),
+        ("lbfgs, mean ratio", mean, column("lbfgs", "ratio"), 3, True),
+        ("two cores over one, least", min, column("cores", "gain"), 1.7, True),
+        ("judging's share, most", max, column("gd", "judging_share"), 0.5, False),
+        ("first call, seconds", max, figure("cold", "first call"), 3, False),
+        ("--help, seconds", max, figure("cold", "--help"), 0.3, False),
+        ("100 starts, seconds", max, figure("sizes", "100"), 0.02, False),
+        ("time for ten times the starts, most", max, column("growth", "growth"), 11, False),
+    ]
+    return ((name, pick(values), bound, is_lower) for name, pick, values, bound, is_lower in listed if values)
 
 
-def measure(case: Case, repeats: int) -> dict[str, Any]:
-    sampler, method = ncj.normal(case.shape, case.scale), ncj.gd(case.step_size)
-    options = {"num_starts": case.num_starts, "grad_tol": case.grad_tol, "max_steps": MAX_STEPS}
-    first, warm, study = timed(
-        lambda: ncj.run_study(case.objective, method, starts=sampler, progress=False, **options), 3 * repeats
+def describe(row: dict[str, Any]) -> str:
+    if "peers" not in row:
+        return "  ".join(f"{key} {value:.3g}" for key, value in row.items())
+    rivals = ", ".join(f"{name} {peer['seconds']:.3g}" for name, peer in row["peers"].items())
+    return (
+        f"x{row['ratio']:<5.1f} d={row['num_params']:<5} {row['num_starts']:>10,} starts  {row['seconds']:.3g} s "
+        f"(judging {row['judging_share']:.0%}, compiling {row['compile_seconds']:.1f} s)  {rivals}  "
+        f"agree {row['agreement']:.1%}"
     )
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), np.arange(case.num_starts))
-    with jax.default_matmul_precision("highest"):
-        peer = by_hand(case, jax.vmap(sampler)(keys), repeats)
-    return {
-        "num_starts": case.num_starts,
-        "seconds": warm,
-        "compile_seconds": first - warm,
-        "peer_seconds": peer["warm"],
-        "peer_compile_seconds": peer["first"] - peer["warm"],
-        "peer_settings": peer["settings"],
-        "ratio": peer["warm"] / warm,
-        "agreement": agreement(study, peer["results"], case),
-    }
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--quick", action="store_true", help="a few problems, with a quarter of the starts")
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    parser.add_argument("--only", nargs="+", choices=list(sections(argparse.Namespace())), metavar="SECTION")
+    parser.add_argument("--problems", nargs="+", choices=[*problems.cases(), *held_out.cases()], metavar="NAME")
+    parser.add_argument("--no-libraries", dest="libraries", action="store_false", help="only the hand-written peer")
+    options = parser.parse_args()
+    options.budget = 0.1 if options.quick else 0.5  # Seconds of repeats for each timing.
+    options.libraries &= not options.quick
+    every = [name for name in sections(options) if name != "cores" or (on_cpu() and sys.platform == "linux")]
+    options.only = options.only or (["gd", "sizes", "points"] if options.quick else every)
+    return options
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--quick", action="store_true", help="a quarter of the starts, timed once")
-    parser.add_argument("--float64", action="store_true")
-    parser.add_argument("--json", type=Path, metavar="FILE")
-    options = parser.parse_args()
-    jax.config.update("jax_enable_x64", options.float64)
+    options, results = parse(), {}
+    setting = {"jax": jax.__version__, "device": jax.devices()[0].device_kind}
+    print(f"jax {setting['jax']} on {setting['device']}")
+    absent = [name for name in ("optimistix", "jaxopt", "pymanopt") if not peers.is_installed(name)]
+    if absent and options.libraries:
+        print(f"Not installed, and so left out: {', '.join(absent)}. They are in the extra [bench].")
+    for section in options.only:
+        print(f"\n{section}")
+        rows = results[section] = {}
+        for name, row in sections(options)[section]():
+            rows[name] = row
+            print(f"  {name:24} {describe(row)}", flush=True)
+            if options.json:  # After each row, so that an interrupted run keeps what it has.
+                options.json.write_text(json.dumps(setting | {"results": results}, indent=1))
+        jax.clear_caches()
 
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}; seconds, with compile time in brackets")
-    rows = {}
-    for name, case in cases().items():
-        if options.quick:
-            case = case._replace(num_starts=case.num_starts // 4)
-        row = rows[name] = measure(case, 1 if options.quick else 3)
-        print(
-            f"{name:16} {case.num_starts:>7,} starts"
-            f"  run_study {row['seconds']:.3f} ({row['compile_seconds']:.1f})"
-            f"  by hand {row['peer_seconds']:.3f} ({row['peer_compile_seconds']:.1f})  x{row['ratio']:<5.1f}"
-            f" agree {row['agreement']:.2%}  [{row['peer_settings']}]",
-            flush=True,
-        )
-    ratios = [row["ratio"] for row in rows.values()]
-    mean = statistics.geometric_mean(ratios)
-    print(f"geometric mean x{mean:.1f}, least x{min(ratios):.1f}")
-    if options.json:
-        options.json.write_text(json.dumps({"problems": rows, "geometric_mean": mean}, indent=2))
-    agreed = all(row["agreement"] >= 0.97 for row in rows.values())
-    return 0 if agreed and mean >= TARGET_MEAN and min(ratios) >= TARGET_EACH else 1
+    print("\ntargets")
+    all_met = True
+    for name, value, bound, is_lower in targets(results):
+        is_met = value >= bound if is_lower else value <= bound
+        all_met &= is_met
+        print(f"  {name:44} {value:8.3g}  {'>=' if is_lower else '<='} {bound:<5} {'met' if is_met else 'MISSED'}")
+    return 0 if all_met else 1
 
 
 if __name__ == "__main__":
