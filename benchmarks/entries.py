@@ -53,7 +53,9 @@ def python(*arguments: Any) -> tuple[float, str]:
     env = os.environ | {"PYTHONPATH": paths, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     env.pop("JAX_COMPILATION_CACHE_DIR", None)
     command = [sys.executable, *map(str, arguments)]
-    return clock(lambda: subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout)
+    return clock(
+        lambda: subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
+    )
 
 
 def cold_starts() -> Rows:
@@ -109,7 +111,9 @@ def _entries(path: Path) -> dict[str, Callable[[int], Callable[[], Any]]]:
 
     def critical_points(landscape: ncj.Landscape, share: int = 1) -> Callable[[int], Any]:
         # A copy of a study has not found them yet.
-        return lambda count: lambda: dataclasses.replace(study_of(landscape, count // share)).critical_points()
+        return lambda count: (
+            lambda: dataclasses.replace(study_of(landscape, count // share)).critical_points()
+        )
 
     def sweep(count: int) -> ncj.Sweep:
         steps = 0.002, 0.003, 0.004
@@ -126,12 +130,16 @@ def _entries(path: Path) -> dict[str, Callable[[int], Callable[[], Any]]]:
     methods = {"gd": ncj.gd(0.005), "adam": ADAM}
     entries = {
         "run_study": lambda count: lambda: ncj.run_study(HIMMELBLAU, num_starts=count),
-        "run_study, summary": lambda count: lambda: ncj.run_study(HIMMELBLAU, num_starts=count, keep="summary"),
+        "run_study, summary": lambda count: (
+            lambda: ncj.run_study(HIMMELBLAU, num_starts=count, keep="summary")
+        ),
         "report": lambda count: lambda: str(dataclasses.replace(study_of(HIMMELBLAU, count))),
         "critical_points, 4 minima": critical_points(HIMMELBLAU),
         "critical_points, 256 minima": critical_points(landscapes.tilted_wells(8)),
         "critical_points, all distinct (a tenth of the starts)": critical_points(landscapes.rastrigin(8), 10),
-        "compare, 2 methods": lambda count: lambda: ncj.compare(HIMMELBLAU, methods, num_starts=count, grad_tol=1e-2),
+        "compare, 2 methods": lambda count: (
+            lambda: ncj.compare(HIMMELBLAU, methods, num_starts=count, grad_tol=1e-2)
+        ),
         "sweep, 3 values": lambda count: lambda: sweep(count),
         "rare_rate": lambda count: lambda: rare_rate(count),
         "save": lambda count: lambda: study_of(HIMMELBLAU, count).save(path),
@@ -139,7 +147,9 @@ def _entries(path: Path) -> dict[str, Callable[[int], Callable[[], Any]]]:
     }
     if peers.is_installed("matplotlib"):
         for name in ("outcomes", "survival", "final_values", "basins", "trajectories"):
-            entries[f"plot.{name}"] = lambda count, name=name: lambda: _draw(name, study_of(HIMMELBLAU, count))
+            entries[f"plot.{name}"] = lambda count, name=name: (
+                lambda: _draw(name, study_of(HIMMELBLAU, count))
+            )
     return entries
 
 

@@ -18,7 +18,7 @@ from jax.flatten_util import ravel_pytree
 from problems import Case
 from timing import clock, on_cpu
 
-from nonconvex_jax import runtime
+from nonconvex_jax import transfers
 
 MAX_DENSE = 1000  # Above this many parameters, `eigsh` on products beats `eigvalsh` on the Hessian.
 
@@ -92,7 +92,7 @@ def in_chunks(one: Callable[..., Any], rows: Any, budget: float, sizes: list[int
 
 def _on_host(program: Callable[..., Any], slabs: list[Any]) -> list[Any]:
     parts = [program(slab) for slab in slabs]
-    return runtime.fetch(parts, len(slabs[0][0]))  # By the fastest way that we know.
+    return transfers.fetch(parts, len(slabs[0][0]))  # By the fastest way that we know.
 
 
 def one_by_one(one: Callable[..., Any], rows: Any, budget: float) -> Stage:

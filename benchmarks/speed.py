@@ -77,7 +77,9 @@ def targets(results: Results) -> Iterator[tuple[str, float, float, bool]]:
     mean, plain = statistics.geometric_mean, results.get("gd", {})
     kicked = results.get("perturbed", {}).items()
     step_costs = [row["step_ns"] / plain[name]["step_ns"] for name, row in kicked if name in plain]
-    agreements = [row["agreement"] for rows in results.values() for row in rows.values() if "agreement" in row]
+    agreements = [
+        row["agreement"] for rows in results.values() for row in rows.values() if "agreement" in row
+    ]
     listed = [
         ("answers agree, least share", min, agreements, races.MIN_AGREEMENT, True),
         ("gd, mean ratio", mean, column("gd", "ratio", is_small), 10, True),
@@ -117,8 +119,12 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="a few problems, with a quarter of the starts")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--only", nargs="+", choices=list(sections(argparse.Namespace())), metavar="SECTION")
-    parser.add_argument("--problems", nargs="+", choices=[*problems.cases(), *held_out.cases()], metavar="NAME")
-    parser.add_argument("--no-libraries", dest="libraries", action="store_false", help="only the hand-written peer")
+    parser.add_argument(
+        "--problems", nargs="+", choices=[*problems.cases(), *held_out.cases()], metavar="NAME"
+    )
+    parser.add_argument(
+        "--no-libraries", dest="libraries", action="store_false", help="only the hand-written peer"
+    )
     options = parser.parse_args()
     options.budget = 0.1 if options.quick else 0.5  # Seconds of repeats for each timing.
     options.libraries &= not options.quick
@@ -149,7 +155,9 @@ def main() -> int:
     for name, value, bound, is_lower in targets(results):
         is_met = value >= bound if is_lower else value <= bound
         all_met &= is_met
-        print(f"  {name:44} {value:8.3g}  {'>=' if is_lower else '<='} {bound:<5} {'met' if is_met else 'MISSED'}")
+        print(
+            f"  {name:44} {value:8.3g}  {'>=' if is_lower else '<='} {bound:<5} {'met' if is_met else 'MISSED'}"
+        )
     return 0 if all_met else 1
 
 

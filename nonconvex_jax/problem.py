@@ -78,6 +78,10 @@ class Problem:
         return not _SATURATING.isdisjoint(self.objective.program.primitives)
 
     @property
+    def has_loop(self) -> bool:
+        return not self.objective.program.primitives.isdisjoint(["scan", "while"])
+
+    @property
     def bytes_per_lane(self) -> int:
         """A measure of the memory that one evaluation works through."""
         largest = self.objective.program.largest_array(len(self.layout.shapes))

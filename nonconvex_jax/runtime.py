@@ -4,17 +4,14 @@ import concurrent.futures
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
-import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-_FEW_ROWS, _WORTH_PINNING_BYTES = 256, 2**20
-_GPU_OPTIONS: dict[str, Any] = {}
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # The first pass would drop the barriers of `lanes.materialize` before fusion sees them, and the second
@@ -61,51 +58,10 @@ def kernel(**jit_options: Any) -> Callable[[F], F]:
         def call(*args: Any, **kwargs: Any) -> Any:
             return (for_cpu if on_cpu() else call.portable)(*args, **kwargs)  # type: ignore[attr-defined]
 
-        call.portable = jax.jit(function, compiler_options=_GPU_OPTIONS, **jit_options)  # type: ignore[attr-defined]
+        call.portable = jax.jit(function, **jit_options)  # type: ignore[attr-defined]
         return cast(F, call)
 
     return decorate
-
-
-def fetch(table: T, count: int) -> T:
-    """The first rows of a tree of arrays, as read-only NumPy arrays."""
-    arrays = jax.tree.leaves(table)
-    is_on_gpu = isinstance(arrays[0], jax.Array) and next(iter(arrays[0].devices())).platform == "gpu"
-    if is_on_gpu and sum(array.nbytes for array in arrays) > _WORTH_PINNING_BYTES:
-        # Pinned memory is filled twenty times as fast, and NumPy reads it in place.
-        table = jax.device_put(table, arrays[0].sharding.with_memory_kind("pinned_host"))
-    return jax.tree.map(lambda array: array[:count], jax.device_get(table))
-
-
-def fetch_rows(table: T, rows: np.ndarray) -> T:
-    """Some rows of a tree of arrays. A few are picked out on the accelerator, which saves copying all."""
-    first = jax.tree.leaves(table)[0]
-    if on_cpu() or len(rows) > _FEW_ROWS or len(first) <= 16 * _FEW_ROWS or isinstance(first, np.ndarray):
-        return jax.tree.map(lambda array: array[rows], fetch(table, len(first)))
-    return fetch(_pick(table, np.resize(rows.astype(np.int32), _FEW_ROWS)), len(rows))
-
-
-def copy_into(targets: T, sources: T) -> None:
-    """Copy a tree of NumPy arrays. One core cannot fill fresh memory as fast as an accelerator does."""
-    pairs = list(zip(jax.tree.leaves(targets), jax.tree.leaves(sources), strict=True))
-    pairs = [(target, source) for target, source in pairs if not np.may_share_memory(target, source)]
-    cores = 1 if on_cpu() else min(sum(target.nbytes for target, _ in pairs) // 2**22, num_cores(), 16)
-
-    def copy(share: int) -> None:
-        for target, source in pairs:
-            rows = slice(share * len(target) // cores, (share + 1) * len(target) // cores)
-            target[rows] = source[rows]
-
-    if cores <= 1:
-        cores = 1
-        return copy(0)
-    with concurrent.futures.ThreadPoolExecutor(cores) as threads:
-        list(threads.map(copy, range(cores)))
-
-
-@jax.jit
-def _pick(table: T, rows: Any) -> T:
-    return jax.tree.map(lambda array: array[rows], table)
 
 
 def full_precision() -> contextlib.AbstractContextManager[Any]:
@@ -140,3 +96,21 @@ def current_settings() -> Callable[[], contextlib.AbstractContextManager[None]]:
             yield
 
     return enter
+
+
+def spare_cores() -> int:
+    """How many threads one worker may use on the host. On a CPU, each core has a worker of its own."""
+    return 1 if on_cpu() else min(num_cores(), 16)
+
+
+def map_on_spare_cores(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    if spare_cores() == 1 or len(items) <= 1:
+        return [function(item) for item in items]
+    settings = current_settings()
+
+    def call(item: Any) -> T:
+        with settings():
+            return function(item)
+
+    with concurrent.futures.ThreadPoolExecutor(spare_cores(), thread_name_prefix="nonconvex_jax") as threads:
+        return list(threads.map(call, items))

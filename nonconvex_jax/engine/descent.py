@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nonconvex_jax import runtime
+from nonconvex_jax import runtime, transfers
 from nonconvex_jax.codes import Status
 from nonconvex_jax.engine import pool as pools
 from nonconvex_jax.engine.run import Stop
@@ -64,7 +64,7 @@ class Descent:
             growth = min(_SLICE_SECONDS / (time.perf_counter() - began), 16)
             max_blocks = int(np.clip(max_blocks * growth, 1, 2**24))
         num_steps, status, *flags = pools.decode(pool.end_codes)
-        kept = runtime.fetch((pool.end_params, num_steps, status, pool.end_counters), len(ids))
+        kept = transfers.fetch((pool.end_params, num_steps, status, pool.end_counters), len(ids))
         return Ends(*kept, (chunk.starts, pool.end_params, *flags))
 
     def prepare(self) -> None:

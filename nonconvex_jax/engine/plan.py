@@ -68,7 +68,8 @@ def make_plan(
         workers, chunk_bytes = map(min, zip(*hosts.gather_json([workers, chunk_bytes])))
 
     rounded = 1 << (-(-num_starts // num_hosts) - 1).bit_length()
-    width = lanes.choose_width(problem.bytes_per_lane, max(rounded // workers, min(rounded, 16)))
+    share = max(rounded // workers, min(rounded, 16))
+    width = lanes.choose_width(problem.bytes_per_lane, share, problem.has_loop)
     if not on_cpu:  # The slowest run costs a step of the whole pool for each of its own.
         width = min(width, max(rounded // (workers * 8), _ACCELERATOR_BUSY_WIDTH))
     width = num_lanes or (1 if on_cpu and problem.layout.size > _MAX_PARAMS_IN_LANES else width)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nonconvex_jax import checks, lanes, runtime, starts
+from nonconvex_jax import checks, lanes, runtime, starts, transfers
 from nonconvex_jax.layout import Layout
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.tracing import Traced, trace
@@ -53,7 +53,7 @@ class Source:
         fixed = dataclasses.replace(self, key=_pilot_key(self.key))
         parts = [ids[first : first + capacity] for first in range(0, len(ids), capacity)]
         return np.concatenate(
-            [runtime.fetch_rows(fixed.rows(problem, p, capacity, width), np.arange(len(p))) for p in parts]
+            [transfers.fetch_rows(fixed.rows(problem, p, capacity, width), np.arange(len(p))) for p in parts]
         )
 
 

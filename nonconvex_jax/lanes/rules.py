@@ -24,7 +24,7 @@ _MAX_UNROLLED_TERMS, _STAGE_TERMS = 32, 16
 # Above this many multiply-adds per lane, a library's matrix product wins despite the transposes.
 _MAX_SMALL_PRODUCT = 2**16
 _MAX_SMALL_MATRIX = 512  # Entries of shared data. Up to here, calling the library costs more than the sums.
-_MIN_SINES = 256  # For fewer, checking their range costs more than it saves.
+_MIN_SINES = 128  # For fewer, checking their range costs more than it saves.
 
 _ELEMENTWISE = """
     abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type copy

@@ -16,12 +16,12 @@ from nonconvex_jax.records import PyTree
 # Under 64 lanes the CPU compiler unrolls the lane loop instead of vectorising it.
 _CPU_MIN_WIDTH, _CPU_MAX_WIDTH = 64, 1024
 _CPU_TILE_BYTES = 2**16
-_CPU_MAX_TILE_BYTES = 2**24
+_CPU_LARGE_LANE_BYTES, _CPU_MAX_TILE_BYTES = 2**12, 2**24
 _ACCELERATOR_TILE_BYTES = 2**27
 _ACCELERATOR_MIN_WIDTH, _ACCELERATOR_MAX_WIDTH = 32, 2**20
 
 
-def choose_width(bytes_per_lane: int, num_rows: int) -> int:
+def choose_width(bytes_per_lane: int, num_rows: int, has_loop: bool = False) -> int:
     """A power of two of lanes: few enough to stay in a CPU's cache, or enough to fill an accelerator."""
 
     def round_down(number: float) -> int:
@@ -30,9 +30,12 @@ def choose_width(bytes_per_lane: int, num_rows: int) -> int:
     if not runtime.on_cpu():
         fitting = min(round_down(_ACCELERATOR_TILE_BYTES / bytes_per_lane), _ACCELERATOR_MAX_WIDTH)
         return min(fitting, max(round_down(2 * num_rows - 1), _ACCELERATOR_MIN_WIDTH))
-    if num_rows <= 8 or bytes_per_lane * _CPU_MIN_WIDTH > _CPU_MAX_TILE_BYTES:
+    is_mostly_idle = num_rows <= (32 if bytes_per_lane >= _CPU_LARGE_LANE_BYTES else 8)
+    if is_mostly_idle or bytes_per_lane * _CPU_MIN_WIDTH > _CPU_MAX_TILE_BYTES:
         return 1
-    fitting = round_down(min(_CPU_TILE_BYTES / bytes_per_lane, num_rows / 16, _CPU_MAX_WIDTH))
+    # A loop in the objective launches many kernels on small arrays, and more lanes share their cost.
+    wider = 4 if has_loop else 1
+    fitting = round_down(min(wider * _CPU_TILE_BYTES / bytes_per_lane, wider * num_rows / 16, _CPU_MAX_WIDTH))
     return max(fitting, _CPU_MIN_WIDTH)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nonconvex_jax import checks, runtime
+from nonconvex_jax import checks, runtime, transfers
 from nonconvex_jax.codes import Reason, Status
 from nonconvex_jax.engine import pilot as pilots
 from nonconvex_jax.engine.descent import Descent, Heartbeat
@@ -116,7 +116,7 @@ class Experiment:
         """
         method = jax.tree.map(lambda x: x * 0.99 if isinstance(x, float) else x, self.descent.method)
         again = dataclasses.replace(self._unsettling, method=method).run(ids, lambda _: heartbeat(0))
-        starts = runtime.fetch(again.journeys[0], len(ids))
+        starts = transfers.fetch(again.journeys[0], len(ids))
         with np.errstate(all="ignore"):
             return host_norm(again.params - ends) <= 0.05 * host_norm(ends - starts)
 

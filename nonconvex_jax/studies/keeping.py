@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import psutil
 
-from nonconvex_jax import runtime
+from nonconvex_jax import transfers
 from nonconvex_jax.codes import Status
 from nonconvex_jax.engine.descent import Heartbeat
 from nonconvex_jax.records import PyTree, take_rows
@@ -67,7 +67,7 @@ class EveryRun:
         for name in part.keys() - self._columns.keys():
             self._columns.setdefault(name, np.empty((total, *part[name].shape[1:]), part[name].dtype))
         places = {name: self._columns[name][rows] for name in part}
-        runtime.copy_into(places, part)
+        transfers.copy_into(places, part)
         return places
 
     def result(self) -> Study:

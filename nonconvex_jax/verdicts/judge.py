@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nonconvex_jax import runtime
+from nonconvex_jax import runtime, transfers
 from nonconvex_jax.codes import Outcome, Reason
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.records import join_rows, put_rows, take_rows
@@ -21,7 +21,7 @@ from nonconvex_jax.verdicts.patch import Patch, beside_host, inner
 from nonconvex_jax.verdicts.screening import BEYOND_RECALL, Journeys, Screened, screen
 
 _BATCH_ENTRIES = 2**20
-_MIN_TO_SHARE = 64
+_MIN_TO_SHARE, _WORTH_A_THREAD = 64, 64
 _LOST = 1e12  # In spreads of the starts. Past this, any run that is not at a critical point has diverged.
 
 
@@ -72,14 +72,16 @@ class Judge:
             rows = np.arange(count)
         else:
             found = {name: getattr(seen.glance, name) for name in Findings._fields if name != "index"}
-            runtime.copy_into({name: getattr(findings, name) for name in found}, runtime.fetch(found, count))
+            transfers.copy_into(
+                {name: getattr(findings, name) for name in found}, transfers.fetch(found, count)
+            )
             rows = np.flatnonzero(findings.reason != Reason.POSITIVE_CURVATURE.value)
             is_open = findings.reason[rows] == quick.OPEN
             is_open[~is_open] = self._doubt_flat_minima(runs, rows[~is_open], seen, spread, capacity)
             rows = rows[is_open]
         if not len(rows):
             return rows
-        runs, seen = runtime.fetch_rows((runs, seen), rows)
+        runs, seen = transfers.fetch_rows((runs, seen), rows)
         is_finite = ~np.isnan(seen.length)
         if not is_finite.all():
             blown_up = Findings.blank(1, dtype)._replace(reason=np.array([Reason.NOT_FINITE]))
@@ -100,21 +102,21 @@ class Judge:
         """Which of the quick test's flat minima need the full rule after all."""
         is_doubted = np.zeros(len(rows), bool)
         if len(rows) and self.length_scale is None:
-            length = runtime.fetch_rows(seen.length, rows).astype(float)
+            length = transfers.fetch_rows(seen.length, rows).astype(float)
             # Within a journey that is tiny beside the landscape, everything looks flat.
-            shortest = runtime.fetch_rows(runs, rows[[np.argmin(length)]]).end
+            shortest = transfers.fetch_rows(runs, rows[[np.argmin(length)]]).end
             is_doubted = lengths.MUCH_WIDER * length < lengths.wider_length(
                 self.patch(shortest, length.min())
             )
         if len(rows) and self._needs_second_opinion:
-            start, end, *flags = runtime.fetch_rows(runs, rows)
+            start, end, *flags = transfers.fetch_rows(runs, rows)
             with jax.enable_x64(True):
                 if (wide := self.in_float64()) is not None:
                     journeys = Journeys(start.astype(float), end.astype(float), *flags)
                     second = dataclasses.replace(self, problem=wide).screen(
                         journeys, len(rows), spread, capacity
                     )
-                    is_doubted |= runtime.fetch(second.glance.reason, len(rows)) == quick.OPEN
+                    is_doubted |= transfers.fetch(second.glance.reason, len(rows)) == quick.OPEN
         return is_doubted
 
     def _judge_unclear(self, runs: Journeys, seen: Screened, spread: float) -> tuple[Findings, np.ndarray]:
@@ -159,14 +161,19 @@ class Judge:
         return Patch.around(self.on_host() or self.problem, x.astype(float), length, self.heartbeat)
 
     def _examine(self, patch: Patch, max_distance: np.ndarray) -> rule.Report:
+        @np.errstate(all="ignore")
+        def examine(rows: slice) -> rule.Report:
+            return rule.examine(patch[rows], self._model_type, max_distance[rows])
+
         batches = self._batches(len(patch))
-        return join_rows(
-            [rule.examine(patch[rows], self._model_type, max_distance[rows]) for rows in batches]
-        )
+        if not self.is_dense:  # Each point may fill the device.
+            return join_rows([examine(rows) for rows in batches])
+        return join_rows(runtime.map_on_spare_cores(examine, batches))
 
     def _batches(self, count: int) -> list[slice]:
         size = self.problem.layout.size
         step = max(_BATCH_ENTRIES // (size * max(size, 32)), 1) if self.is_dense else 1
+        step = min(step, max(-(-count // runtime.spare_cores()), _WORTH_A_THREAD))
         return [slice(first, first + step) for first in range(0, count, step)]
 
     def _examine_fully(self, patch: Patch, max_distance: np.ndarray, is_bare: bool) -> rule.Report:

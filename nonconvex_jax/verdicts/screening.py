@@ -53,7 +53,8 @@ def screen(
     """
     size, itemsize = problem.layout.size, problem.layout.dtype.itemsize
     is_small = is_dense(problem.layout)
-    with_glance = capacity > 8 or not is_small  # For a few small points, it is not worth compiling.
+    # For a few cheap points, the quick test is not worth compiling.
+    with_glance = not is_small or capacity > (1 if problem.bytes_per_lane >= 2**16 else 8)
     table_bytes = size * itemsize * (size if is_small else max_flat_modes(size))
     width = lanes.choose_width(max(problem.bytes_per_lane, with_glance * table_bytes // 2), capacity)
     width = 1 if runtime.on_cpu() and not is_small else width
