@@ -15,6 +15,7 @@ from nonconvex_jax.spaces import Space
 from nonconvex_jax.tracing import Traced, trace
 
 Objective = Callable[..., Any]
+Linear = Callable[[jax.Array], jax.Array]
 
 _SATURATING = frozenset({"tanh", "logistic", "erf", "erfc", "exp", "exp2", "expm1"})
 
@@ -31,8 +32,8 @@ class Point(NamedTuple):
 class Problem:
     """F(x) = f(nearest(x)), so that no method needs to know the space.
 
-    On the space, F's gradient and Hessian are the Riemannian ones, except that the Hessian has a false zero
-    in each normal direction. A positive `stiffness` replaces those zeros by that number.
+    On the space, F's gradient is the Riemannian one. So is its Hessian at a critical point, except for a
+    false zero in each normal direction. A positive `stiffness` replaces those zeros by that number.
     """
 
     objective: Traced
@@ -59,7 +60,7 @@ class Problem:
         value, grad = jax.value_and_grad(self.value)(params)
         return Point(params, value, materialize(grad))
 
-    def linearize(self, params: jax.Array) -> tuple[Point, Callable[[jax.Array], jax.Array]]:
+    def linearize(self, params: jax.Array) -> tuple[Point, Linear]:
         """The point, and the function that multiplies by the Hessian there."""
 
         def grad_and_value(x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -71,6 +72,16 @@ class Problem:
         else:
             grad, product, value = jax.linearize(grad_and_value, params, has_aux=True)
         return Point(params, value, materialize(grad)), lambda vector: materialize(product(vector))
+
+    def tangent_geometry(self, params: jax.Array) -> tuple[Point, Linear, Linear]:
+        """A point of the space, the projection on its tangents, and the Hessian on those.
+
+        Away from a critical point the Hessian of F also couples normal directions to the gradient, which
+        would pass for negative curvature.
+        """
+        point, product = self.linearize(params)
+        tangent = jax.linearize(self.nearest, params)[1]
+        return point, tangent, lambda vector: tangent(product(tangent(vector)))
 
     @property
     def may_saturate(self) -> bool:

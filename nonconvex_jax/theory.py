@@ -15,11 +15,10 @@ from jax import lax
 
 from nonconvex_jax import checks, lanes, runtime, starts
 from nonconvex_jax.layout import as_arrays
-from nonconvex_jax.problem import Objective, Point, Problem, make_problem
+from nonconvex_jax.problem import Objective, Problem, make_problem
 from nonconvex_jax.records import PyTree
 from nonconvex_jax.spaces import Space
 from nonconvex_jax.spectrum import lanczos
-from nonconvex_jax.spectrum.lanczos import Operator
 from nonconvex_jax.spectrum.vectors import dot, norm, unit
 
 _NUM_ITERATIONS = 48
@@ -234,17 +233,10 @@ def _problem_at(
     return make_problem(objective, layout, args, space), layout.flatten_rows(as_arrays(name, points))
 
 
-def _geometry(problem: Problem, row: jax.Array) -> tuple[Point, Operator, Operator]:
-    """The nearest point of the space, the projection on its tangents, and the Hessian on those."""
-    params, tangent = jax.linearize(problem.nearest, problem.nearest(row))
-    point, product = problem.linearize(params)
-    return point, tangent, lambda vector: tangent(product(tangent(vector)))
-
-
 @runtime.kernel(static_argnames="width")
 def _derivative_norms(problem: Problem, rows: Any, key: jax.Array, width: int) -> jax.Array:
     def norms(row: jax.Array, start: jax.Array) -> jax.Array:
-        point, tangent, hessian = _geometry(problem, row)
+        point, tangent, hessian = problem.tangent_geometry(problem.nearest(row))
         start = unit(tangent(start))
         size = norm(hessian(start))
         scale = jnp.where(size > 0, size, 1)
@@ -271,7 +263,7 @@ def _slopes_and_curvatures(problem: Problem, rows: jax.Array) -> tuple[jax.Array
     start = jax.random.normal(jax.random.key(0), rows.shape[1:], rows.dtype)
 
     def measure(row: jax.Array) -> tuple[jax.Array, jax.Array]:
-        point, tangent, hessian = _geometry(problem, row)
+        point, tangent, hessian = problem.tangent_geometry(problem.nearest(row))
         # Normal directions get a curvature that cannot be below the lowest tangent one.
         lift = norm(hessian(unit(tangent(start))))
         pair = lanczos.lowest_pair(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from nonconvex_jax.lanes import across_lanes, map_rows
+from nonconvex_jax.lanes import across_lanes, map_rows, trigonometry
 
 DATA = np.random.default_rng(0).normal(size=(40, 6)) / 3
 
@@ -82,6 +82,18 @@ def test_random_numbers_are_those_of_jax(dtype):
     jax.tree.map(
         np.testing.assert_array_equal, across_lanes(draw)(numbers), jax.vmap(draw, out_axes=-1)(numbers)
     )
+
+
+def test_sines_and_cosines_are_within_two_rounding_units(dtype):
+    rng, limit = np.random.default_rng(0), trigonometry.largest_angle(dtype)
+    near_zeros = np.pi / 2 * rng.integers(-limit / 2, limit / 2, 4096)
+    ordinary = rng.choice([-1, 1], 4096) * limit ** rng.uniform(-2, 1, 4096)
+    beyond = np.resize([0.5, -3 * limit, 1e30, np.inf, np.nan, 0.0], 4096)
+    both = jax.jit(across_lanes(lambda x: (jnp.sin(x), jnp.cos(x))))
+    for angles in np.array([near_zeros, ordinary, beyond], dtype):
+        with np.errstate(invalid="ignore"):
+            expected = np.sin(angles.astype(np.longdouble)), np.cos(angles.astype(np.longdouble))
+        np.testing.assert_allclose(both(angles), expected, rtol=2 * np.finfo(dtype).eps, atol=0)
 
 
 def test_a_long_sum_is_not_unrolled():

@@ -17,21 +17,11 @@ from nonconvex_jax.spectrum.vectors import dot
 
 
 def tangent_hessian(problem: Problem, params: jax.Array, stiffness: Any) -> Operator:
-    """The Hessian along the space, with the eigenvalue `stiffness` in each normal direction.
-
-    Away from a critical point the Hessian of `problem` also couples normal directions to the gradient, which
-    would pass for negative curvature.
-    """
-    product = problem.linearize(params)[1]
+    """The Hessian along the space, with the eigenvalue `stiffness` in each normal direction."""
+    _, tangent, hessian = problem.tangent_geometry(params)
     if problem.space is None:
-        return product
-    project = jax.linearize(problem.nearest, params)[1]
-
-    def operator(vector: jax.Array) -> jax.Array:
-        tangent = project(vector)
-        return project(product(tangent)) + stiffness * (vector - tangent)
-
-    return operator
+        return hessian
+    return lambda vector: hessian(vector) + stiffness * (vector - tangent(vector))
 
 
 class Bend(NamedTuple):

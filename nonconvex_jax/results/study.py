@@ -80,6 +80,11 @@ class Study(tables.Shown):
         return Layout(structure, tuple(leaf.shape[1:] for leaf in leaves), leaves[0].dtype)
 
     @property
+    def is_cut_off(self) -> np.ndarray:
+        """The runs that `max_steps` ended, and that had not diverged."""
+        return (self.status == Status.MAX_STEPS.value) & ~self.mask(Outcome.DIVERGED)
+
+    @property
     def num_gradients(self) -> np.ndarray:
         """The gradients that each run took: one for each step, and any more that its method counted."""
         return self.num_steps.astype(np.int64) + self.counters.get("extra_gradients", 0)
@@ -154,7 +159,7 @@ class Study(tables.Shown):
             confidence: The level of the intervals.
         """
         wanted = self.outcome < Outcome.NOT_CONVERGED.value if event is None else self.mask(event)
-        is_cut_off = (self.status == Status.MAX_STEPS.value) & ~self.mask(Outcome.DIVERGED)
+        is_cut_off = self.is_cut_off
         steps, counts = np.unique(self.num_steps[wanted & ~is_cut_off], return_counts=True)
         censored, failed = int(is_cut_off.sum()), int((~wanted & ~is_cut_off).sum())
         horizon = max(self.settings.max_steps, int(self.num_steps.max()))

@@ -41,8 +41,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, study: Study, table: PointTable, first_run: int) -> "Totals":
-        is_cut_off = (study.status == Status.MAX_STEPS.value) & ~study.mask(Outcome.DIVERGED)
-        fate = np.where(is_cut_off, 1, 2 * (study.outcome >= Outcome.NOT_CONVERGED.value))
+        fate = np.where(study.is_cut_off, 1, 2 * (study.outcome >= Outcome.NOT_CONVERGED.value))
         codes, counts = np.unique(3 * study.num_steps.astype(np.int64) + fate, return_counts=True)
         flat = study.reason == Reason.NO_DESCENT_FOUND.value
         extremes = [

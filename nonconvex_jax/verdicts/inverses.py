@@ -1,7 +1,7 @@
 """What the quick test knows of a Hessian: a dense table for small problems, and products for large ones.
 
 Both work in units where the Hessian's size and the length scale are 1. Curvature is split into a clearly
-positive, or stiff, part and a flat one. Where to cut affects only how often the test succeeds.
+positive, or stiff, part and a flat one. A poor cut makes the test fail; it does not make it wrong.
 """
 
 import math
@@ -130,9 +130,7 @@ class DenseInverse:
 
 
 class KrylovInverse:
-    def __init__(
-        self, layout: Layout, product: lanczos.Operator, ulps: jax.Array, slope: Any, fineness: Any
-    ) -> None:
+    def __init__(self, layout: Layout, product: lanczos.Operator, ulps: jax.Array) -> None:
         self._layout = layout
         probes = jnp.asarray(probe_vectors(4, layout))
         self.scale = magnitude(lanczos.operator_norm(product, probes[0], 6))

@@ -18,7 +18,7 @@ from nonconvex_jax.codes import Reason
 from nonconvex_jax.lanes import materialize
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.spectrum.vectors import dot, norm, probe_vectors, unit
-from nonconvex_jax.verdicts.inverses import DenseInverse, Inverse, KrylovInverse, Spectrum, is_dense
+from nonconvex_jax.verdicts.inverses import DenseInverse, Inverse, KrylovInverse, is_dense
 
 OPEN = -1
 _MAX_ATTEMPTS, _FINER = 5, 1 / 32
@@ -70,8 +70,7 @@ class _Chord(NamedTuple):
             going = is_short & (turn + 1 < max_steps) & (jnp.max(jnp.abs(move)) < 1)
             return offset, move, is_critical, grad if rescale else (), gain, going, turn + 1
 
-        zero, one = jnp.zeros_like(offset), jnp.ones((), offset.dtype)
-        no = jnp.bool_(False)
+        zero, one, no = jnp.zeros_like(offset), jnp.ones((), offset.dtype), jnp.bool_(False)
         first = offset, zero, no, zero if rescale else (), one, ~no, jnp.int32(0)
         return lax.while_loop(lambda carry: carry[5], step, first)[:3]
 
@@ -126,6 +125,7 @@ def glance(problem: Problem, case: Case) -> Glance:
         goes_finer = is_cut_short & ~is_nearer & (fineness == 1)
         going = (is_nearer | goes_finer) & (seen.reason == OPEN) & (turn + 1 < _MAX_ATTEMPTS)
         first = jax.tree.map(lambda new, old: jnp.where(turn == 0, new, old), seen, first)
+        # The end's own eigenvalue is reported, unless it says little about the critical point's.
         is_steady = jnp.abs(first.min_eigenvalue - seen.min_eigenvalue) <= 0.1 * seen.min_eigenvalue
         seen = seen._replace(value=first.value, grad_norm=first.grad_norm, trace=first.trace)
         at_end = is_steady | (seen.reason == OPEN)
@@ -137,14 +137,24 @@ def glance(problem: Problem, case: Case) -> Glance:
     return lax.while_loop(lambda carry: carry[3], attempt, (blank, case.x, jnp.int32(0), ~no, zero + 1))[0]
 
 
-def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array) -> tuple[Any, ...]:
-    """Also returns where Newton's method led, if that is progress, and if a slope was left along the rest."""
+class _Attempt(NamedTuple):
+    seen: Glance
+    end: jax.Array  # Of Newton's method.
+    is_nearer: jax.Array  # That was progress.
+    is_cut_short: jax.Array  # It left a slope along directions that were taken to be flat.
+
+
+def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array) -> _Attempt:
+    """`moved` is the way from the run's end to this point, in length scales."""
     layout = problem.layout
     point, product = problem.linearize(case.x)
     grad_norm = norm(point.grad)
     ulps = materialize(layout.eps * (jnp.abs(case.x) / case.length + 1 / math.sqrt(layout.size)))
-    kind = DenseInverse if is_dense(layout) else KrylovInverse
-    inverse = kind(layout, product, ulps, grad_norm / case.length, fineness)
+    inverse: Inverse
+    if is_dense(layout):
+        inverse = DenseInverse(layout, product, ulps, grad_norm / case.length, fineness)
+    else:
+        inverse = KrylovInverse(layout, product, ulps)
     chord = _Chord(problem, case, inverse)
 
     centre, creep, is_critical = chord.settle(0 * moved, np.finfo(layout.dtype).precision + 2, rescale=False)
@@ -152,7 +162,7 @@ def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array
     is_minimum = lax.cond(is_critical & is_near, chord.pulls_back, lambda *_: jnp.bool_(False), centre, creep)
     if problem.may_saturate:
         is_minimum &= jnp.all(inverse.noise > 0)
-    found: Spectrum = inverse.spectrum(is_minimum)
+    found = inverse.spectrum(is_minimum)
     is_minimum &= found.is_clear
     if layout.size > 1:
         is_flat = is_minimum & (found.nullity > 0)
@@ -165,9 +175,5 @@ def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array
     kind_of_minimum = jnp.where(found.nullity > 0, Reason.NO_DESCENT_FOUND, Reason.POSITIVE_CURVATURE)
     reason = jnp.where(is_minimum, kind_of_minimum, OPEN).astype(jnp.int32)
     seen = Glance(reason, point.value, grad_norm, lowest, *counts, resolution, inverse.trace)
-    return (
-        seen,
-        problem.nearest(case.x + case.length * centre),
-        is_nearer,
-        is_near & ~is_critical & (found.nullity > 0),
-    )
+    is_cut_short = is_near & ~is_critical & (found.nullity > 0)
+    return _Attempt(seen, problem.nearest(case.x + case.length * centre), is_nearer, is_cut_short)
