@@ -108,9 +108,9 @@ def describe(row: dict[str, Any]) -> str:
         return "  ".join(f"{key} {value:.3g}" for key, value in row.items())
     rivals = ", ".join(f"{name} {peer['seconds']:.3g}" for name, peer in row["peers"].items())
     return (
-        f"x{row['ratio']:<5.1f} d={row['num_params']:<5} {row['num_starts']:>10,} starts  {row['seconds']:.3g} s "
-        f"(judging {row['judging_share']:.0%}, compiling {row['compile_seconds']:.1f} s)  {rivals}  "
-        f"agree {row['agreement']:.1%}"
+        f"x{row['ratio']:<5.1f} d={row['num_params']:<5} {row['num_starts']:>10,} starts  "
+        f"{row['seconds']:.3g} s (judging {row['judging_share']:.0%}, "
+        f"compiling {row['compile_seconds']:.1f} s)  {rivals}  agree {row['agreement']:.1%}"
     )
 
 
@@ -155,9 +155,8 @@ def main() -> int:
     for name, value, bound, is_lower in targets(results):
         is_met = value >= bound if is_lower else value <= bound
         all_met &= is_met
-        print(
-            f"  {name:44} {value:8.3g}  {'>=' if is_lower else '<='} {bound:<5} {'met' if is_met else 'MISSED'}"
-        )
+        wanted = f"{'>=' if is_lower else '<='} {bound}"
+        print(f"  {name:44} {value:8.3g}  {wanted:8} {'met' if is_met else 'MISSED'}")
     return 0 if all_met else 1
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
 import nonconvex_jax as ncj
@@ -64,3 +65,17 @@ def test_products_are_traced_at_full_precision_unless_the_user_chose():
 def test_vector_must_be_shaped_like_params():
     with pytest.raises(ValueError, match="vector has shapes"):
         ncj.hvp(jnp.sum, np.ones(3), np.ones(2))
+
+
+def test_the_lowest_eigenpair_survives_hundreds_of_lanczos_steps(dtype):
+    """The low end is crowded, and the high end has outliers, which cost Lanczos its orthogonality."""
+
+    def chain(x):
+        return jnp.sum((x * x - 1) ** 2) / 4 + 0.05 * jnp.sum(x[1:] * x[:-1])
+
+    x = (np.random.default_rng(0).normal(size=10_000) / 2).astype(dtype)
+    lowest = scipy.linalg.eigvalsh_tridiagonal(3 * x.astype(float) ** 2 - 1, np.full(9_999, 0.05)).min()
+    value, vector = ncj.min_eigenpair(chain, x)
+    allowed = 2 * np.finfo(dtype).eps ** 0.5 * abs(lowest)  # Twice the residual at which it stops.
+    assert np.linalg.norm(ncj.hvp(chain, x, vector) - value * vector) <= allowed
+    assert abs(value - lowest) <= allowed

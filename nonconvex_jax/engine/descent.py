@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -63,9 +63,11 @@ class Descent:
             heartbeat(finished - before)
             growth = min(_SLICE_SECONDS / (time.perf_counter() - began), 16)
             max_blocks = int(np.clip(max_blocks * growth, 1, 2**24))
-        num_steps, status, *flags = pools.decode(pool.end_codes)
-        kept = transfers.fetch((pool.end_params, num_steps, status, pool.end_counters), len(ids))
-        return Ends(*kept, (chunk.starts, pool.end_params, *flags))
+        num_steps, status, met_test, leapt = pools.decode(pool.end_codes)
+        kept: tuple[Any, Any, Any, Any] = transfers.fetch(
+            (pool.end_params, num_steps, status, pool.end_counters), len(ids)
+        )
+        return Ends(*kept, (chunk.starts, pool.end_params, met_test, leapt))
 
     def prepare(self) -> None:
         """Compile the pool."""

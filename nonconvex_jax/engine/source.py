@@ -40,7 +40,7 @@ class Source:
     def rows(self, problem: Problem, ids: Ids, capacity: int, width: int) -> jax.Array:
         """Those starts, on the space, as the first of `capacity` rows."""
         if self.points is None:
-            inputs = low_bits(ids, capacity)
+            inputs: Any = low_bits(ids, capacity)
         else:
             inputs = lanes.pad_rows(self.points[take_ids(ids, np.arange(len(ids)))], capacity)
         return _draw(problem, self.sampler, self.key_for(ids), inputs, np.int32(len(ids)), width=width)

@@ -39,8 +39,8 @@ def sine(angle: jax.Array, quarter_turns: int) -> jax.Array:
     is_cosine, square = quadrant & 1 == 1, angle * angle
     series = jnp.zeros_like(angle)
     for n in range(5 if angle.dtype == np.float32 else 8, 0, -1):
-        terms = ((-1) ** n / math.factorial(2 * n + odd) for odd in (0, 1))
-        series = (series + jnp.where(is_cosine, *map(angle.dtype.type, terms))) * square
+        even, odd = (angle.dtype.type((-1) ** n / math.factorial(power)) for power in (2 * n, 2 * n + 1))
+        series = (series + jnp.where(is_cosine, even, odd)) * square
     first = jnp.where(is_cosine, 1, angle)
     value = first + first * series
     return jnp.where(quadrant & 2 == 2, -value, value)

@@ -62,47 +62,60 @@ def lowest_pair(operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any
     negative Ritz value is a proof, and any other needs `lower_bound` within half of it. Near zero, both
     tests give way to `abs_tol` or to rounding. No basis is kept: a second pass rebuilds it for the vector.
     """
-    scaled, scale = _normalized(operator, start)
-    matrix, weights, _, lower_bound = _search(scaled, start, rel_tol, abs_tol / scale, MAX_STEPS)
-
-    def accumulate(i: Any, carry: tuple[Recurrence, jax.Array]) -> tuple[Recurrence, jax.Array]:
-        return carry[0].step(scaled)[0], carry[1] + weights[i] * carry[0].vector
-
-    first = Recurrence.starting_from(start), jnp.zeros_like(start)
-    vector = unit(lax.fori_loop(0, matrix.size, accumulate, first)[1])
-    return LowestPair(dot(vector, operator(vector)), vector, lower_bound * scale, matrix.size)
+    scale = magnitude(operator(unit(start))) * math.sqrt(start.size)
+    last = _search(lambda v: operator(v) / scale, start, rel_tol, abs_tol / scale, MAX_STEPS, num_passes=2)
+    vector = unit(last.progress.total)
+    return LowestPair(
+        dot(vector, operator(vector)), vector, last.lower_bound * scale, last.progress.matrix.size
+    )
 
 
 def lowest_value(
     operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any, max_steps: int
 ) -> tuple[jax.Array, jax.Array]:
     """The value and lower bound of `lowest_pair`, in one pass, for an operator with norm near 1."""
-    return _search(operator, start, rel_tol, abs_tol, max_steps)[2:]
+    last = _search(operator, start, rel_tol, abs_tol, max_steps, num_passes=1)
+    return last.value, last.lower_bound
 
 
-def _normalized(operator: Operator, start: jax.Array) -> tuple[Operator, jax.Array]:
-    scale = magnitude(operator(unit(start))) * math.sqrt(start.size)
-    return lambda vector: operator(vector) / scale, scale
+class _Progress(NamedTuple):
+    state: Recurrence
+    matrix: Tridiagonal
+    total: jax.Array  # Of the Lanczos vectors so far, by their weights.
+
+
+class _Stage(NamedTuple):
+    progress: _Progress
+    goal: jax.Array
+    weights: jax.Array  # The matrix's lowest eigenvector.
+    value: jax.Array
+    lower_bound: jax.Array
+    passes_done: jax.Array
 
 
 def _search(
-    operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any, max_steps: int
-) -> tuple[Any, ...]:
-    """The tridiagonal matrix, its lowest eigenvector and eigenvalue, and a lower bound for the operator."""
+    operator: Operator, start: jax.Array, rel_tol: Any, abs_tol: Any, max_steps: int, num_passes: int
+) -> _Stage:
+    """Both passes go through one loop. Lanczos would blow up the least difference in their rounding."""
     limits = jnp.finfo(start.dtype)
     # P(|component of a random unit vector| <= c) <= c * sqrt(2 d / pi).
     needed_growth = math.log(math.sqrt(2 * start.size / math.pi) / FAILURE_PROBABILITY)
     max_steps = min(max_steps, 64 * start.size)
+    zeros = jnp.zeros(max_steps, start.dtype)
+    first = _Progress(Recurrence.starting_from(start), Tridiagonal(zeros, zeros, jnp.int32(0)), 0 * start)
 
-    def extend(carry: tuple[Recurrence, Tridiagonal]) -> tuple[Recurrence, Tridiagonal]:
-        (state, diagonal), (diagonals, offs, size) = carry[0].step(operator), carry[1]
-        return state, Tridiagonal(diagonals.at[size].set(diagonal), offs.at[size].set(state.off), size + 1)
+    def stage(old: _Stage) -> _Stage:
+        def extend(progress: _Progress) -> _Progress:
+            (state, diagonal), (diagonals, offs, size) = progress.state.step(operator), progress.matrix
+            matrix = Tridiagonal(diagonals.at[size].set(diagonal), offs.at[size].set(state.off), size + 1)
+            return _Progress(state, matrix, progress.total + old.weights[size] * progress.state.vector)
 
-    def stage(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        goal = jnp.minimum(carry[1].size * 5 // 4 + 12, max_steps)
-        state, matrix = lax.while_loop(
-            lambda c: (c[1].size < goal) & ((c[1].size == 0) | (c[0].off > 0)), extend, carry[:2]
-        )
+        def going(progress: _Progress) -> jax.Array:
+            return (progress.matrix.size < old.goal) & (
+                (progress.matrix.size == 0) | (progress.state.off > 0)
+            )
+
+        state, matrix, _ = progress = lax.while_loop(going, extend, old.progress)
         bound = jnp.maximum(matrix.norm_bound, limits.eps)
         low, value = matrix.lowest_eigenvalue(-2 * bound, 2 * bound, limits.nmant + 3, bits_per_pass=6)
         weights = matrix.lowest_eigenvector(low - limits.eps * bound)
@@ -111,15 +124,18 @@ def _search(
         proven = (matrix.log_growth(shifts) >= needed_growth) | (state.off == 0)
         lower_bound = jnp.max(jnp.where(proven, shifts, -jnp.inf))
         floor = jnp.maximum(abs_tol, 4 * limits.eps * bound)
-        settled = (value < -_CLEARLY_NEGATIVE * bound) | (
-            value - lower_bound <= jnp.maximum(jnp.abs(value) / 2, floor)
-        )
+        is_bounded = value - lower_bound <= jnp.maximum(jnp.abs(value) / 2, floor)
+        settled = (value < -_CLEARLY_NEGATIVE * bound) | is_bounded
         done = (settled & (residual <= jnp.maximum(rel_tol * jnp.abs(value), floor))) | ~(state.off > 0)
-        return state, matrix, weights, value, lower_bound, done | (matrix.size >= max_steps)
+        done |= (matrix.size >= max_steps) | (old.passes_done > 0)
+        goal = jnp.where(done, matrix.size, jnp.minimum(matrix.size * 5 // 4 + 12, max_steps))
+        if num_passes > 1:
+            again = done & (old.passes_done == 0)
+            progress = jax.tree.map(lambda fresh, kept: jnp.where(again, fresh, kept), first, progress)
+        return _Stage(progress, goal, weights, value, lower_bound, old.passes_done + done)
 
-    first, zeros = Recurrence.starting_from(start), jnp.zeros(max_steps, start.dtype)
-    carry = first, Tridiagonal(zeros, zeros, jnp.int32(0)), zeros, zeros[0], zeros[0], jnp.bool_(False)
-    return lax.while_loop(lambda c: ~c[-1], stage, carry)[1:-1]
+    opening = _Stage(first, jnp.int32(12), zeros, zeros[0], zeros[0], jnp.int32(0))
+    return lax.while_loop(lambda last: last.passes_done < num_passes, stage, opening)
 
 
 def operator_norm(operator: Operator, start: jax.Array, num_steps: int = 12) -> jax.Array:

@@ -71,7 +71,7 @@ class Tridiagonal(NamedTuple):
 
         Starting there gives the right blend when rounding has made copies of that eigenvalue.
         """
-        # Not `tridiagonal_solve`, whose GPU form is not made for a matrix that is all but singular.
+        # The matrix is all but singular, so the elimination is written out, to keep its pivots positive.
         zeros, zero = jnp.zeros_like(self.diagonal), jnp.zeros_like(shift)
         least = jnp.finfo(shift.dtype).eps ** 2 * jnp.maximum(self.norm_bound, 1)
 

@@ -116,6 +116,7 @@ class Judge:
                     second = dataclasses.replace(self, problem=wide).screen(
                         journeys, len(rows), spread, capacity
                     )
+                    assert second.glance is not None
                     is_doubted |= transfers.fetch(second.glance.reason, len(rows)) == quick.OPEN
         return is_doubted
 

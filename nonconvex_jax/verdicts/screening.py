@@ -17,7 +17,7 @@ from nonconvex_jax.verdicts.inverses import is_dense, max_flat_modes
 from nonconvex_jax.verdicts.patch import normal_stiffness
 from nonconvex_jax.verdicts.smoothness import NEAR, TIGHT
 
-# In spreads of the starts. Past this, a leap along flat directions has left the landscape, even for a minimum.
+# In spreads of the starts. Past this, even a minimum is lost if a leap along flat directions led to it.
 BEYOND_RECALL = 30
 _CPU_CALL_BYTES, _ACCELERATOR_CALL_BYTES = 2**28, 2**37  # Keep one call short enough for Ctrl-C.
 

@@ -28,7 +28,8 @@ class Evaluator(Writer):
         values = dict(zip(variables, [*(constant(x, x.dtype) for x in own), *inputs], strict=True))
 
         def read(atom: Any) -> np.ndarray:
-            return constant(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else values[atom]
+            dtype = atom.aval.dtype
+            return constant(atom.val, dtype) if isinstance(atom, core.Literal) else values[atom]
 
         for eqn in live_equations(jaxpr):
             values.update(zip(eqn.outvars, self._apply(eqn, [read(atom) for atom in eqn.invars])))

@@ -33,7 +33,7 @@ def in_registers(function: Callable[..., PyTree], *args: PyTree) -> PyTree | Non
     results = []
 
     def on_words(*words: jax.Array) -> list[jax.Array]:
-        results.append(function(*structure.unflatten(map(_like, words, leaves))))
+        results.append(function(*jax.tree.unflatten(structure, map(_like, words, leaves))))
         return [_words(jnp.asarray(leaf)) for leaf in jax.tree.leaves(results[0])]
 
     inputs = [jnp.moveaxis(_words(leaf), leaf.ndim - 1, -1) for leaf in leaves]
@@ -49,7 +49,7 @@ def in_registers(function: Callable[..., PyTree], *args: PyTree) -> PyTree | Non
         return _like(jnp.moveaxis(words, -1, jnp.ndim(example)), example)
 
     examples, structure = jax.tree.flatten(results[0])
-    return structure.unflatten(map(restore, outputs, examples))
+    return jax.tree.unflatten(structure, map(restore, outputs, examples))
 
 
 def _launch(closed: Any, inputs: list[jax.Array], width: int) -> list[jax.Array]:
@@ -91,7 +91,7 @@ def _launch(closed: Any, inputs: list[jax.Array], width: int) -> list[jax.Array]
     table = pl.pallas_call(
         kernel,
         jax.ShapeDtypeStruct((sum(sizes), width), carrier),
-        grid=width // _WARP,
+        grid=(width // _WARP,),
         compiler_params=triton.CompilerParams(num_warps=1, num_stages=1),
         interpret=jax.default_backend() == "cpu",  # So that it can be tested anywhere.
     )(*(x.ravel() for x in shared), jnp.concatenate([_pack(x, carrier).reshape(-1, width) for x in inputs]))
@@ -100,13 +100,13 @@ def _launch(closed: Any, inputs: list[jax.Array], width: int) -> list[jax.Array]
 
 
 def _pack(array: jax.Array, carrier: np.dtype) -> jax.Array:
-    if array.dtype != bool:
+    if array.dtype != np.bool_:
         array = lax.bitcast_convert_type(array, np.dtype(f"int{8 * array.dtype.itemsize}"))
     return array.astype(carrier)
 
 
 def _unpack(array: jax.Array, dtype: np.dtype) -> jax.Array:
-    if dtype == bool:
+    if dtype == np.bool_:
         return array != 0
     return lax.bitcast_convert_type(array.astype(f"int{8 * dtype.itemsize}"), dtype)
 

@@ -33,7 +33,8 @@ def _pad(array: np.ndarray, filler: np.ndarray, *, padding_config: Any) -> np.nd
 
 
 def _slice(array: np.ndarray, *, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
-    return array[(*map(slice, start_indices, limit_indices, strides or [1] * array.ndim), ...)]
+    place: Any = (*map(slice, start_indices, limit_indices, strides or [1] * array.ndim), ...)
+    return array[place]
 
 
 def _iota(*, dtype: Any, shape: Any, dimension: int, **_: Any) -> np.ndarray:

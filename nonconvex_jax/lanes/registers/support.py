@@ -12,8 +12,8 @@ from nonconvex_jax.lanes.interpreter import CALLS, live_equations
 from nonconvex_jax.lanes.registers.moves import MOVES
 
 ELEMENTWISE = """
-    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type cos cosh div
-    eq exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not
+    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type cos cosh
+    div eq exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not
     one_minus_square or pow rem rsqrt select_n sign sin sinh sqrt square sub tan tanh xor
 """.split()  # noqa: SIM905
 REDUCTIONS = {

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -16,18 +15,10 @@ from nonconvex_jax.lanes.registers.moves import filled
 from nonconvex_jax.tracing import bind
 
 _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(operator, name)
-        for name in ("add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")
-    },
-    **{
-        "and": operator.and_,
-        "or": operator.or_,
-        "not": operator.invert,
-        "max": np.maximum,
-        "min": np.minimum,
-    },
-}
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "max": np.maximum,
+    "min": np.minimum, "and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert, "eq": np.equal,
+    "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+}  # fmt: skip
 _RENAMED = {"and": "bitwise_and", "or": "bitwise_or"}
 
 
