@@ -108,7 +108,8 @@ def _descents(
         yield "by hand", peers.in_chunks(peers.perturbed_by_hand(flat, settings), rows, budget)
         return
     if method == "defaults":  # The peers are given our step, and a tolerance that our runs went past.
-        grad_tol = 2 * float(np.quantile(study.grad_norm[study.status == ncj.Status.SETTLED], 0.999))
+        settled = study.grad_norm[study.status == ncj.Status.SETTLED]
+        grad_tol = 2 * float(np.quantile(settled, 0.999)) if len(settled) else 0.0
     optimizer = {"adam": _ADAM, "lbfgs": _LBFGS}.get(method) or optax.sgd(settings["step_size"])
     by_hand = peers.in_chunks(peers.by_hand(flat, optimizer, grad_tol), rows, budget)
     yield "by hand", by_hand

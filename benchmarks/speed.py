@@ -21,16 +21,16 @@ import races
 from entries import Rows
 from timing import on_cpu
 
-SAMPLE = 3  # The sections after the first take this many problems from each half.
+# The sections after the first take three problems from each half, and a quick run takes two.
+SAMPLE = ["himmelblau", "classifier", "rayleigh", "sinusoid", "factorization", "yukawa"]
 Results = dict[str, dict[str, dict[str, Any]]]
 
 
 def chosen_cases(options: argparse.Namespace, every: bool) -> Iterator[tuple[str, bool, problems.Case]]:
     for module in (problems, held_out):
         cases = module.cases()
-        names = list(cases) if every and not options.quick else list(cases)[: 2 * SAMPLE : 2]
-        names = names[: 2 if every else 1] if options.quick else names
-        for name in names if options.problems is None else [n for n in cases if n in options.problems]:
+        wanted = options.problems or (SAMPLE[:4] if options.quick else cases if every else SAMPLE)
+        for name in filter(wanted.__contains__, cases):
             # An accelerator needs more starts to be full.
             count = cases[name].num_starts * (1 if on_cpu() else 32) // (4 if options.quick else 1)
             yield name, module is held_out, cases[name]._replace(num_starts=count)
