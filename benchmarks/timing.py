@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -34,7 +35,9 @@ def timed(call: Callable[[], Any], budget: float = 1.0, most: int = 25) -> Timin
 
 
 def peak_gib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    if sys.platform == "linux":  # There, `getrusage` also counts the peak of the parent process.
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**30
 
 
 def on_cpu() -> bool:
