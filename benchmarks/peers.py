@@ -217,14 +217,14 @@ def by_optimistix(flat: Flat, optimizer: Any, grad_tol: float) -> Solver:
     return solve
 
 
-def by_jaxopt(flat: Flat, optimizer: Any, grad_tol: float) -> Solver:
+def by_jaxopt(flat: Flat, optimizer: Any, grad_tol: float, linesearch: str = "zoom") -> Solver:
     """Its L-BFGS if `optimizer` is None."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         import jaxopt
 
     options = {"tol": grad_tol, "maxiter": flat.case.max_steps, "implicit_diff": False, "unroll": False}
-    if optimizer is None:  # Its default line search prints from every lane that fails, which is very slow.
-        solver = jaxopt.LBFGS(flat.value, linesearch="backtracking", **options)
+    if optimizer is None:
+        solver = jaxopt.LBFGS(flat.value, linesearch=linesearch, **options)
     else:
         solver = jaxopt.OptaxSolver(flat.value, optimizer, **options)
 

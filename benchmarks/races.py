@@ -1,6 +1,6 @@
 """One `run_study` call beside its peers: the same starts, the same work, and answers that must agree."""
 
-import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -115,12 +115,13 @@ def _descents(
     yield "by hand", by_hand
     if not libraries:
         return
-    for name, make in {"optimistix": peers.by_optimistix, "jaxopt": peers.by_jaxopt}.items():
-        if peers.is_installed(name):
+    makers = {"optimistix": peers.by_optimistix, "jaxopt": peers.by_jaxopt}
+    if method == "lbfgs":
+        makers["jaxopt backtracking"] = functools.partial(peers.by_jaxopt, linesearch="backtracking")
+    for name, make in makers.items():
+        if peers.is_installed(name.split()[0]):
             solver = make(flat, None if method == "lbfgs" else optimizer, grad_tol)
-            with contextlib.redirect_stdout(None):
-                stage = peers.in_chunks(solver, rows, budget / 2, [by_hand.chunk])
-            yield name, stage
+            yield name, peers.in_chunks(solver, rows, budget / 2, [by_hand.chunk])
     if method == "lbfgs" and on_cpu():
         yield "scipy", peers.one_by_one(peers.by_scipy(flat, grad_tol), rows, budget / 2)
     if method == "gd" and flat.case.on_sphere and peers.is_installed("pymanopt"):

@@ -171,6 +171,9 @@ class Metered:
         point, product = self.problem.linearize(x)
         return point, functools.partial(self.counted, "hvps", product)
 
+    def tangent_geometry(self, x):
+        return type(self.problem).tangent_geometry(self, x)
+
 
 @pytest.mark.parametrize(
     "method",
