@@ -73,7 +73,10 @@ def in_chunks(one: Callable[..., Any], rows: Any, budget: float, sizes: list[int
         first = jax.block_until_ready([array[:slab] for array in rows])
         compiling, program = clock(mapped.lower(first).compile)
         call = functools.partial(_on_host, program, [first])
-        seconds = clock(call)[0]
+        try:
+            seconds = clock(call)[0]
+        except jax.errors.JaxRuntimeError:  # A GPU refuses `eigvalsh` on millions of matrices at once.
+            break
         if seconds < budget / 4 or not on_cpu():
             seconds = statistics.median(clock(call)[0] for _ in range(3 if seconds < budget / 4 else 1))
         trials.append((seconds * count / slab, compiling, size, slab, program))

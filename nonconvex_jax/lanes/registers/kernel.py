@@ -18,7 +18,7 @@ from nonconvex_jax.records import PyTree
 from nonconvex_jax.tracing import all_equations
 
 _WARP = 32  # Lanes that wait for each other in a loop.
-_MAX_OPERATIONS = 16_000  # Bounds the time to compile.
+_MAX_OPERATIONS = 8_000  # Longer kernels compile slowly, and ran no faster than XLA's.
 
 
 def in_registers(function: Callable[..., PyTree], *args: PyTree) -> PyTree | None:
