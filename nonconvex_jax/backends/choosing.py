@@ -45,8 +45,8 @@ def plain(problem: Problem) -> Problem:
 
 
 def _obstacle_to_native(problem: Problem) -> str | None:
-    if not devices.on_cpu() or not native.host().is_supported:
-        return "it needs an x86 processor with AVX2, or a 64-bit Arm one, and not Windows"
+    if obstacle := devices.native_obstacle():
+        return obstacle
     if devices.mesh_of(problem) is not None:
         return "its data are laid out on a mesh"
     unknown = sorted(problem.objective.program.primitives - native.KNOWN)

@@ -17,6 +17,7 @@ from nonconvex_jax.problem import Problem
 T = TypeVar("T")
 
 _MAX_BYTES_BESIDE_HOST = 2**16
+_WORKERS_PER_GPU = 4  # While one has its kernel running, the others copy and judge.
 _DEVICE_KERNELS = re.compile("pallas|ffi|triton|mosaic|cudnn|attention|core_map|shard_map")
 
 
@@ -36,6 +37,19 @@ def checked(devices: Any) -> tuple[Any, ...]:
 
 def on_cpu() -> bool:
     return checked(None)[0].platform == "cpu"
+
+
+def native_obstacle() -> str | None:
+    """Why the current device cannot run native kernels."""
+    if not on_cpu():
+        return native.gpu.obstacle(checked(None)[0])
+    if not native.host().is_supported:
+        return "it needs an x86 processor with AVX2, or a 64-bit Arm one, and not Windows"
+    return None
+
+
+def native_processor(width: int, team: int) -> native.Processor:
+    return native.Cpu(width) if on_cpu() else native.gpu.Gpu(native.gpu.card_of(checked(None)[0]), team)
 
 
 def has_float64() -> bool:
@@ -69,14 +83,17 @@ def beside_host(problem: Problem) -> Problem | None:
     cpu = jax.local_devices(backend="cpu")[0]
     with jax.enable_x64(True):  # Data in float64 would otherwise be narrowed on the way.
         copy = dataclasses.replace(jax.device_put(problem, cpu), device=cpu)
-    return copy.on_backend("native") if problem.backend == "lanes" and native.host().is_supported else copy
+    is_fast = problem.backend != "vmap" and native.host().is_supported
+    return copy.on_backend("native" if is_fast else "vmap")
 
 
 def num_workers(problem: Problem, devices: Sequence[Any]) -> int:
     """How many pools keep those devices busy."""
     if (mesh := mesh_of(problem)) is not None and mesh.size > 1:
         return 1  # Two programs on the same devices can wait for each other for ever.
-    return max(len(devices), machine.num_cores() if on_cpu() else 1)
+    if on_cpu():
+        return max(len(devices), machine.num_cores())
+    return len(devices) * (min(_WORKERS_PER_GPU, machine.num_cores()) if problem.backend == "native" else 1)
 
 
 def spare_cores() -> int:

@@ -17,6 +17,7 @@ from jax import lax
 from nonconvex_jax.backends import devices, native
 from nonconvex_jax.backends.batching import BACKENDS
 from nonconvex_jax.backends.kernels import Kernel, calling
+from nonconvex_jax.backends.tiling import Tiling
 from nonconvex_jax.core.codes import Status
 from nonconvex_jax.core.records import PyTree, join_rows, select
 from nonconvex_jax.problem import Problem
@@ -64,11 +65,11 @@ class _Pool(NamedTuple):
     ends: PyTree  # As many rows as the queue has.
 
 
-def run(problem: Problem, stepper: Stepper, queue: Queue, width: int, heartbeat: Heartbeat) -> PyTree:
+def run(problem: Problem, stepper: Stepper, queue: Queue, tiling: Tiling, heartbeat: Heartbeat) -> PyTree:
     """The `end` of every run in the queue, as rows on the device."""
-    work = _begin(problem, stepper, queue, width)
+    work = _begin(problem, stepper, queue, tiling)
     first_bytes = _FIRST_SLICE_BYTES * (1 if devices.on_cpu() else 2**7)
-    finished, max_blocks = 0, max(first_bytes // (problem.bytes_per_lane * width), 1)
+    finished, max_blocks = 0, max(first_bytes // (problem.bytes_per_lane * tiling.width), 1)
     while True:
         began, before = time.perf_counter(), finished
         finished, ends = work(max_blocks)
@@ -79,16 +80,17 @@ def run(problem: Problem, stepper: Stepper, queue: Queue, width: int, heartbeat:
         max_blocks = int(np.clip(max_blocks * growth, 1, 2**24))
 
 
-def warm_up(problem: Problem, stepper: Stepper, queue: Queue, width: int) -> None:
+def warm_up(problem: Problem, stepper: Stepper, queue: Queue, tiling: Tiling) -> None:
     """Compile what `run` needs, and take no step."""
-    _begin(problem, stepper, queue._replace(count=np.int32(0)), width)(0)
+    _begin(problem, stepper, queue._replace(count=np.int32(0)), tiling)(0)
 
 
-def record(problem: Problem, stepper: Stepper, queue: Queue, width: int) -> PyTree:
+def record(problem: Problem, stepper: Stepper, queue: Queue, tiling: Tiling) -> PyTree:
     """What the queue's one run sees at each step of each of its blocks, as NumPy arrays."""
     if problem.backend == "native":
-        return join_rows(list(native.recorded_blocks(problem, stepper, queue)))
-    pool = _empty_pool(problem, stepper, queue, width=width)
+        processor = devices.native_processor(1, tiling.team)
+        return join_rows(list(native.recorded_blocks(problem, stepper, queue, processor)))
+    pool = _empty_pool(problem, stepper, queue, width=tiling.width)
     blocks: list[PyTree] = []
     while not blocks or np.asarray(pool.runs.status)[0] <= Status.PAUSED:
         pool, frames = _record_block(problem, stepper, queue, pool)
@@ -97,14 +99,15 @@ def record(problem: Problem, stepper: Stepper, queue: Queue, width: int) -> PyTr
 
 
 def _begin(
-    problem: Problem, stepper: Stepper, queue: Queue, width: int
+    problem: Problem, stepper: Stepper, queue: Queue, tiling: Tiling
 ) -> Callable[[int], tuple[int, PyTree]]:
     """A function that takes some more blocks. It returns how many runs have finished, and the ends."""
     if problem.backend == "native":
         with calling(problem, ()):
-            return native.begin_pool(problem, stepper, queue, width)
+            processor = devices.native_processor(tiling.width, tiling.team)
+            return native.begin_pool(problem, stepper, queue, processor, tiling.width)
     queue = jax.device_put(queue)
-    pool = _empty_pool(problem, stepper, queue, width=width)
+    pool = _empty_pool(problem, stepper, queue, width=tiling.width)
 
     def work(max_blocks: int) -> tuple[int, PyTree]:
         nonlocal pool

@@ -52,9 +52,8 @@ class RowKernel:
         if (results := self._natively(problem, tiling, rows, count, shared)) is not None:
             return results
         with devices.placed(problem.device):
-            return self._kernel(
-                problem, pad_rows(rows, tiling.capacity), np.int32(count), shared, width=tiling.width
-            )
+            rows = pad_rows(rows, tiling.capacity)
+            return self._kernel(problem, rows, np.int32(count), shared, width=tiling.width)
 
     def compile(self, problem: Problem, tiling: Tiling, like: PyTree, *shared: Any) -> None:
         """Compile for rows like those of `like`, which may have none."""
@@ -69,10 +68,11 @@ class RowKernel:
         """None on another backend, or where this one has no rule, as for an unusual sampler."""
         if problem.backend != "native":
             return None
-        if 0 < count < tiling.width:
-            rows = pad_rows(take_rows(jax.tree.map(np.asarray, rows), slice(count)), tiling.width)
-        with calling(problem, ()), contextlib.suppress(native.NoRule):
-            return native.map_rows(self._of_shared, (problem, shared), rows, count, tiling.width)
+        with devices.placed(problem.device), calling(problem, ()), contextlib.suppress(native.NoRule):
+            processor = devices.native_processor(tiling.width, tiling.team)
+            if 0 < count < processor.width:
+                rows = pad_rows(take_rows(jax.tree.map(np.asarray, rows), slice(count)), processor.width)
+            return native.map_rows(self._of_shared, (problem, shared), rows, count, processor)
 
 
 def pad_rows(rows: PyTree, capacity: int) -> PyTree:

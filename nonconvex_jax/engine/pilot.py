@@ -64,7 +64,7 @@ class Pilot:
         # Starts on a stable manifold would never show the curvature that a kicked run goes on to meet.
         size = self.spread or float(np.max(host_norm(self._starts))) or 1.0
         rows = self._starts + (1e-3 * size * host_unit(vector)).astype(vector.dtype)
-        flown = _fly(self._problem, tiling.for_one_call(self._problem, len(rows)), rows, vector)
+        flown = _fly(self._problem, tiling.policy_for(self._problem).for_one_call(len(rows)), rows, vector)
         flights = jax.tree.map(lambda array: array.astype(float), flown)
         slowing = host_norm(flights.grad) <= flights.max_slope / 2
         return flights, slowing & np.isfinite(flights.max_curvature)

@@ -38,7 +38,7 @@ def make_plan(
     if num_hosts > 1:  # All must cut the study alike.
         workers, chunk_bytes = map(min, zip(*hosts.gather_json([workers, chunk_bytes])))
     own_starts = -(-num_starts // num_hosts)
-    shape = tiling.for_pool(problem, own_starts, workers, chunk_bytes, num_lanes)
+    shape = tiling.policy_for(problem).for_pool(own_starts, workers, chunk_bytes, num_lanes)
     if num_hosts > 1:  # Their processors may have vectors of different widths.
         shape = Tiling(*map(min, zip(*hosts.gather_json(list(shape)))))
     return Plan(shape, min(workers, -(-own_starts // shape.width)), devices, num_hosts)

@@ -9,6 +9,7 @@ import numpy as np
 
 from nonconvex_jax.backends import RowKernel, Tiling, devices, transfers
 from nonconvex_jax.backends.rows import pad_rows
+from nonconvex_jax.backends.tiling import policy_for
 from nonconvex_jax.core import checks
 from nonconvex_jax.core.records import slices
 from nonconvex_jax.problem import Problem, starts
@@ -42,14 +43,15 @@ class Source:
         )
 
     def on_device(self, problem: Problem, tiling: Tiling, ids: Ids) -> tuple[jax.Array, jax.Array]:
-        """Those starts on the space, and the low 32 bits of their numbers, padded to the capacity."""
+        """Those starts on the space, and the low 32 bits of their numbers, padded as the backend needs."""
+        num_rows = policy_for(problem).padded(len(ids), tiling)
         if isinstance(ids, range):
-            bits = transfers.count_from(ids.start % STARTS_PER_KEY, tiling.capacity)
+            bits = transfers.count_from(ids.start % STARTS_PER_KEY, num_rows)
         else:
-            bits = transfers.send(pad_rows(ids.astype(np.uint32), tiling.capacity))
-        inputs = bits if self.points is None else self.points[take_ids(ids, np.arange(len(ids)))]
+            bits = transfers.send(pad_rows(ids.astype(np.uint32), num_rows))
+        inputs = bits if self.points is None else pad_rows(self.points[take_ids(ids, np.arange(len(ids)))], num_rows)
         if self.sampler is None and problem.space is None:
-            return transfers.send(pad_rows(inputs, tiling.capacity)), bits
+            return transfers.send(inputs), bits
         return _draw.once(
             problem.without_objective(), tiling, inputs, len(ids), self.sampler, self.key_for(ids)
         ), bits

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from nonconvex_jax import verdicts
-from nonconvex_jax.backends import pool, transfers
+from nonconvex_jax.backends import Tiling, pool, transfers
 from nonconvex_jax.backends.pool import Heartbeat
 from nonconvex_jax.core.codes import Reason, Status
 from nonconvex_jax.core.records import PyTree, pytree
@@ -92,11 +92,11 @@ def starts(experiment: Experiment, ids: Ids) -> np.ndarray:
     return experiment.source.on_host(experiment.problem, experiment.plan.tiling, ids)
 
 
-def pool_arguments(experiment: Experiment, drawn: Chunk) -> tuple[Problem, pool.Stepper, pool.Queue, int]:
+def pool_arguments(experiment: Experiment, drawn: Chunk) -> tuple[Problem, pool.Stepper, pool.Queue, Tiling]:
     key = experiment.source.key_for(drawn.ids)
     stepper = descent.Descent(experiment.method, experiment.stop, key, experiment.context.spreads)
     queue = pool.Queue(drawn.start, drawn.seed, np.int32(len(drawn.ids)))
-    return experiment.problem, stepper, queue, experiment.plan.tiling.width
+    return experiment.problem, stepper, queue, experiment.plan.tiling
 
 
 def _stay_stuck(

@@ -150,8 +150,8 @@ class Region:
     def _tiling(self) -> Tiling:
         row_bytes = self.layout.size * self.layout.dtype.itemsize
         with devices.placed(self.problem.device):
-            return tiling.for_short_calls(
-                self.problem, 4 * self.problem.bytes_per_lane, row_bytes, self.width
+            return tiling.policy_for(self.problem).for_short_calls(
+                4 * self.problem.bytes_per_lane, row_bytes, self.width
             )
 
 

@@ -40,7 +40,7 @@ def screen(context: Context, runs: Journeys, count: int) -> Screened:
     """Screen the first `count` runs. The results may stay on the device, and have more rows than that."""
     kernel, problem, shape = _kernel_for(context)
     scales = np.array([context.spread, context.length_scale or 0], problem.layout.dtype)
-    if len(runs.end) != shape.capacity:
+    if len(runs.end) != tiling.policy_for(problem).padded(count, shape):
         return kernel(
             problem, shape, transfers.fetch(runs, count), scales, context.spreads, heartbeat=context.heartbeat
         )
@@ -67,8 +67,8 @@ def _kernel_for(context: Context) -> tuple[RowKernel, Problem, Tiling]:
     lane_bytes = max(
         problem.bytes_per_lane, is_tested * table_rows * layout.size * layout.dtype.itemsize // 2
     )
-    shape = tiling.for_long_calls(
-        problem, context.capacity, lane_bytes, min(layout.size, 1024), not is_dense(layout)
+    shape = tiling.policy_for(problem).for_long_calls(
+        context.capacity, lane_bytes, min(layout.size, 1024), not is_dense(layout)
     )
     return (_screen, problem, shape) if is_tested else (_measure, problem.without_objective(), shape)
 

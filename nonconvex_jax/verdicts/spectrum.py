@@ -36,7 +36,7 @@ def eigenvalues(problem: Problem, x: np.ndarray, k: int | None, which: str) -> n
 
 def _from_the_matrix(problem: Problem, x: np.ndarray, sign: int, count: int) -> np.ndarray:
     """The lowest eigenvalues of `sign` times the Hessian."""
-    shape = tiling.for_short_calls(problem, 4 * problem.bytes_per_lane, x.nbytes)
+    shape = tiling.policy_for(problem).for_short_calls(4 * problem.bytes_per_lane, x.nbytes)
     hessian, tangent = _columns(problem, shape, np.eye(len(x), dtype=x.dtype), x)
     if not np.isfinite(hessian).all():
         return np.full(count, np.nan)

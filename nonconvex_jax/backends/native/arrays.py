@@ -67,7 +67,7 @@ class Array:
         if len(cells) and cells.tobytes() == cells[0].tobytes() * len(cells):
             entry = [code.number(cell, kind) for cell in cells[0]]
             return cls(shape, dtype, lambda _: entry[0] if count == 1 else Pair(*entry), (), code=code)
-        return cls.in_memory(shape, Memory(code, dtype, len(cells), False, code.argument(cells)), code.root)
+        return cls.in_memory(shape, Memory(code, dtype, len(cells), False, code.argument(cells, cells.nbytes)), code.root)
 
     @property
     def size(self) -> int:
@@ -181,6 +181,8 @@ def needs_of(arrays: Iterable[Array]) -> frozenset[Job]:
 def assign(targets: Sequence[Memory], sources: Sequence[Array], mask: Any = None) -> None:
     """Overwrite memory here, in the mask's lanes, with arrays that may be computed from what it holds."""
     schedule.run(needs_of(sources))
+    if mask is not None and mask.code.width == 1:  # A lane that is alone would not have come here.
+        mask = None
     by_shape: dict[Shape, list[tuple[Memory, Array]]] = {}
     for target, source in zip(targets, sources, strict=True):
         if source.memory is not target:

@@ -15,22 +15,27 @@ from nonconvex_jax.backends.native.machine import Target
 from nonconvex_jax.backends.native.values import BOOL, INDEX, POINTER, Value, spelled, type_name
 
 ALIGNMENT = 64
+SHORT = 16  # An array of so few entries is unrolled whole.
 MAX_WIDTH = 64  # The lanes' flags must fit in one word.
+_MAX_ON_STACK, _MAX_STACK_BYTES = 32, 2**18  # Entries of one array, and bytes of all.
 
 
 class Scope:
     """Attributes:
     repeats: Whether it is the body of a loop.
     mask: The lanes whose results will be used. The others compute too, but no loop waits for them.
+    is_divided: Whether the threads of a team do different work in it.
+    copies: Of it in the machine code, once LLVM has unrolled its loop.
     """
 
-    __slots__ = ("bit", "depth", "is_open", "known", "lines", "mask", "parent", "repeats")
+    __slots__ = ("bit", "copies", "depth", "is_divided", "is_open", "known", "lines", "mask", "parent", "repeats")
 
     def __init__(self, parent: Any = None, repeats: bool = False) -> None:
         self.parent, self.repeats, self.is_open = parent, repeats, True
         self.depth: int = parent.depth + 1 if parent else 0
         self.mask: Any = parent and parent.mask
-        self.bit = 1 << self.depth
+        self.is_divided: bool = bool(parent and parent.is_divided)
+        self.bit, self.copies = 1 << self.depth, 1
         self.lines: list[str | Scope] = []
         self.known: dict[str, Value] = {}
 
@@ -41,20 +46,27 @@ class Scope:
     def text(self) -> str:
         return "\n".join(line if isinstance(line, str) else line.text() for line in self.lines)
 
+    def size(self) -> int:
+        return sum(1 if isinstance(line, str) else line.copies * line.size() for line in self.lines)
+
 
 def deepest(*scopes: Scope) -> Scope:
     return max(scopes, key=lambda scope: scope.depth)
 
 
 class Code:
-    """The function takes a table of pointers. The first is to its arena, where its arrays are stored.
+    """For a CPU. The function takes a table of pointers. The first is to its arena, where arrays are stored.
 
     Attributes:
-        width: The number of lanes.
+        width: The number of lanes. With one, no number is a vector.
+        team: The number of threads that share a run.
         scope: Where statements go now.
         arguments: For each pointer, the constant array that it is to, or None if the caller gives it.
         sweeps: For the counter of each loop over an axis, what `schedule` knows of it.
     """
+
+    team = 1
+    library_prefix = ""  # Of the names of the C library's functions.
 
     def __init__(self, width: int, target: Target) -> None:
         self.width, self.target, self.arena_bytes, self.stack_bytes = width, target, 0, 0
@@ -78,15 +90,18 @@ class Code:
 
     # Types and numbers.
 
+    def is_vector(self, varying: bool) -> bool:
+        return varying and self.width > 1
+
     def type_of(self, dtype: np.dtype, varying: bool) -> str:
         if (dtype, varying) not in self._types:
             name = type_name(dtype)
-            self._types[dtype, varying] = f"<{self.width} x {name}>" if varying else name
+            self._types[dtype, varying] = f"<{self.width} x {name}>" if self.is_vector(varying) else name
         return self._types[dtype, varying]
 
     def suffix(self, dtype: np.dtype, varying: bool) -> str:
         """The type, as it is spelled in the name of an intrinsic."""
-        return f"v{self.width}" * varying + (
+        return f"v{self.width}" * self.is_vector(varying) + (
             f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_name(dtype)
         )
 
@@ -126,12 +141,16 @@ class Code:
         scope.lines.append(f"{name} = {text}")
         return Value(self, name, dtype, varying, scope, uses)
 
+    def here(self, text: str, dtype: np.dtype) -> Value:
+        """An instruction that is neither hoisted nor shared."""
+        return self.define(text, dtype, False, self.scope, 2 * self.scope.bit - 1)
+
     def do(self, statement: str) -> None:
         self.scope.lines.append(statement)
 
     def spread(self, value: Value, scope: Scope) -> Value:
         """The value in every lane. It is spread where it is used, so that only the scalar has to be kept."""
-        if value.varying:
+        if value.varying or self.width == 1:
             return value
         if value.number is not None:
             return Value(self, f"splat ({value})", value.dtype, True, self.root)
@@ -149,17 +168,25 @@ class Code:
         )
 
     def any(self, flags: Value) -> Value:
-        return self.lane_bits(flags).ne(0) if flags.varying else flags
+        return self.lane_bits(flags).ne(0) if self.is_vector(flags.varying) else flags
 
     # Pointers.
 
-    def argument(self, constant: np.ndarray | None = None) -> Value:
+    def argument(self, constant: np.ndarray | None = None, num_bytes: int | None = None) -> Value:
+        """`num_bytes` is given for one array that is only read, and not for a table of rows."""
         slot = self._at_entry(f"getelementptr ptr, ptr %table, i32 {len(self.arguments)}")
         self.arguments.append(constant)
         return self._at_entry(f"load ptr, {slot}")
 
-    def on_stack(self, cell: str, count: int) -> Value:
-        """Room that LLVM replaces by registers if every index into it is fixed."""
+    def is_for_team(self, size: int) -> bool:
+        """Whether an array that is first used here is one for all threads, and not a copy for each."""
+        return False
+
+    def room(self, cell: str, count: int, size: int, num_bytes: int) -> Value:
+        """For an array of that size. On the stack, LLVM replaces it by registers if every index is fixed."""
+        if size != 1 and (size > _MAX_ON_STACK or self.stack_bytes >= _MAX_STACK_BYTES):
+            return self.in_arena(num_bytes)
+        self.stack_bytes += num_bytes * (size > 1)
         return self._at_entry(f"alloca [{count} x {cell}], align {ALIGNMENT}")
 
     def in_arena(self, num_bytes: int) -> Value:
@@ -167,6 +194,12 @@ class Code:
         # An odd number of cache lines, so that arrays which are read together fall in different sets.
         self.arena_bytes += (-(-num_bytes // ALIGNMENT) | 1) * ALIGNMENT
         return self._at_entry(f"getelementptr i8, {self._arena}, i64 {first}")
+
+    def add_to(self, counter: Value, amount: Value) -> Value:
+        """Add to the integer at that address. Returns what it was."""
+        old = self.here(f"load i32, {counter}", INDEX)
+        self.do(f"store {old + amount}, {counter}")
+        return old
 
     def _at_entry(self, text: str) -> Value:
         return self.define(text, POINTER, False, self._prologue).pinned(self.root)
@@ -181,18 +214,31 @@ class Code:
         self.scope = before
 
     @contextlib.contextmanager
-    def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
         """Yields the counter. There is always a first turn."""
-        start, stop = (x if isinstance(x, Value) else self.number(x, INDEX) for x in (start, stop))
+        start, stop, step = map(self.number(0, INDEX).like, (start, stop, step))
         n = next(self._names)
         head = f"br label %before{n}\nbefore{n}:\nbr label %body{n}\nbody{n}:\n"
         head += f"%i{n} = phi i32 [{start.name}, %before{n}], [%next{n}, %turn{n}]"
-        tail = f"br label %turn{n}\nturn{n}:\n%next{n} = add nsw i32 %i{n}, {step}\n"
+        tail = f"br label %turn{n}\nturn{n}:\n%next{n} = add nsw i32 %i{n}, {step.name}\n"
         tail += (
             f"%more{n} = icmp slt i32 %next{n}, {stop.name}\nbr i1 %more{n}, label %body{n}, label %end{n}"
         )
-        with self._nested(head, f"{tail}\nend{n}:", repeats=True) as scope:
+        with self.nested(head, tail, repeats=True) as scope:
             yield Value(self, f"%i{n}", INDEX, False, scope, start.uses | scope.bit)
+        if all(x.number is not None for x in (start, stop, step)):
+            turns = len(range(start.number, stop.number, step.number))
+            self.scope.lines[-1] = tail + self._loop_hint(scope, turns, n)
+        self.do(f"end{n}:")
+
+    def _loop_hint(self, body: Scope, turns: int, number: int) -> str:
+        return ""
+
+    @contextlib.contextmanager
+    def over_rows(self, count: Value) -> Iterator[Value]:
+        """Yields the first row of each tile. The last one overlaps the one before."""
+        with self.loop(0, count, self.width) as counter:
+            yield counter.at_most(count - self.width)
 
     @contextlib.contextmanager
     def forever(self) -> Iterator[Any]:
@@ -203,18 +249,18 @@ class Code:
             label = f"on{next(self._names)}"
             self.do(f"br {flag}, label %{label}, label %end{n}\n{label}:")
 
-        with self._nested(f"br label %body{n}\nbody{n}:", f"br label %body{n}\nend{n}:", repeats=True):
+        with self.nested(f"br label %body{n}\nbody{n}:", f"br label %body{n}\nend{n}:", repeats=True):
             yield go_on_if
 
     @contextlib.contextmanager
     def when(self, flag: Value) -> Iterator[Scope]:
         n = next(self._names)
         head = f"br {flag}, label %then{n}, label %end{n}\nthen{n}:"
-        with self._nested(head, f"br label %end{n}\nend{n}:", repeats=False) as scope:
+        with self.nested(head, f"br label %end{n}\nend{n}:", repeats=False) as scope:
             yield scope
 
     @contextlib.contextmanager
-    def _nested(self, head: str, tail: str, repeats: bool) -> Iterator[Scope]:
+    def nested(self, head: str, tail: str, repeats: bool) -> Iterator[Scope]:
         with self.at(Scope(self.scope, repeats)) as scope:
             yield scope
         scope.is_open = False

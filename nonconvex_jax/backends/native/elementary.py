@@ -158,7 +158,8 @@ def _log_of_normal(x: Value, correction: Value | None = None, tolerance: float |
 
 
 def _at_ends_of_log(x: Value, usual: Value) -> Value:
-    return (x > 0).where((x < math.inf).where(usual, x), x.eq(0).where(x.like(-math.inf), math.nan))
+    tiny = np.finfo(x.dtype).tiny  # A GPU keeps subnormal doubles.
+    return (x >= tiny).where((x < math.inf).where(usual, x), (x > -tiny).where(x.like(-math.inf), math.nan))
 
 
 def log(x: Value) -> Value:

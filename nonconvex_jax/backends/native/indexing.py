@@ -85,6 +85,12 @@ class _Windows:
         self._spanned = [axis for axis in range(len(operand.shape)) if axis not in (*dropped, *self._shared)]
         self._sizes = {axis: shape[window] for axis, window in zip(self._spanned, self._window_axes)}
 
+    def may_collide(self, axis: int) -> bool:
+        """Whether two indices that differ along that axis may find the same entry."""
+        if axis in self._window_axes:
+            return self._spanned[self._window_axes.index(axis)] in self._indexed
+        return axis - sum(window < axis for window in self._window_axes) not in self._shared_starts
+
     def find(self, index: Index) -> tuple[Index, Value]:
         """The clamped index, and whether the whole window was in range."""
         batch = tuple(place for axis, place in enumerate(index) if axis not in self._window_axes)
@@ -129,7 +135,10 @@ def _scatter(name: str | None, eqn: Any, x: Array, starts: Array, updates: Array
 
     def write() -> None:
         assign([memory], [x])
-        with schedule.every_index(x.code, updates.shape) as indices:
+        if x.code.team > 1 and updates.costs_over(2):  # All threads can share that work.
+            updates.stored()
+        may_collide = list(map(windows.may_collide, range(len(updates.shape))))
+        with schedule.updates_to(memory, updates.shape, may_collide) as indices:
             for index in indices:
                 found, is_inside = windows.find(index)
                 old = memory.read(place := offset(found, x.shape))

@@ -38,6 +38,10 @@ class Target(NamedTuple):
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     def is_supported(self) -> bool:
         """Every product and sum is written as one fused instruction, which older processors lack."""
         is_x86 = self.triple.startswith("x86_64") and self._has("avx2") and self._has("fma")
@@ -45,7 +49,7 @@ class Target(NamedTuple):
 
     @property
     def vector_bytes(self) -> int:
-        return 16 if self.is_arm else 64 if self._has("avx512f") else 32
+        return 4 if self.is_gpu else 16 if self.is_arm else 64 if self._has("avx512f") else 32
 
     @property
     def num_registers(self) -> int:
@@ -85,14 +89,7 @@ def assembly(text: str, target: Target) -> str:
 
 @contextlib.contextmanager
 def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
-    """The module lives in a context of its own, so that all its memory is freed afterwards."""
-    _initialize()
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, jit=True
-    )
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
-        module.verify()
+    with parsed(text, target) as (module, machine, _):
         # The writer has hoisted, shared and unrolled already. LLVM's full pipeline would only take longer.
         with llvm.create_new_module_pass_manager() as passes:
             passes.add_sroa_pass()
@@ -101,6 +98,19 @@ def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
             with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
                 passes.run(module, builder)
         yield module, machine
+
+
+@contextlib.contextmanager
+def parsed(text: str, target: Target) -> Iterator[tuple[Any, Any, Any]]:
+    """LLVM's module, machine and context. All the memory of the context is freed afterwards."""
+    _initialize()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, jit=not target.is_gpu
+    )
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        yield module, machine, context
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Loads and stores. A varying array keeps the lanes of each entry side by side."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -23,8 +24,6 @@ from nonconvex_jax.backends.native.values import (
     parts,
 )  # fmt: skip
 
-_MAX_ON_STACK, _MAX_STACK_BYTES = 32, 2**18  # Entries of one array, and bytes of all.
-
 
 @functools.cache
 def cells_of(dtype: Any) -> tuple[np.dtype, int]:
@@ -41,6 +40,7 @@ class Memory:
 
     Attributes:
         reads: The places that `load` has been asked for, each with the scope of its load.
+        is_for_team: Whether the threads of a run share it. That is known once it has a `pointer`.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Memory:
         self._kind, self._count = cells_of(dtype)
         # A flag of our own is as wide as a float, which spares packing and unpacking it.
         self._cell = self._kind if self._kind != BOOL else np.dtype(np.int8) if pointer else INDEX
-        self._pointer, self._is_ours = pointer, pointer is None
+        self._pointer, self._is_ours, self.is_for_team = pointer, pointer is None, False
         self.reads: list[tuple[Place, Scope]] = []
         if size * self._count * (code.width if varying else 1) >= 2**31:
             raise NoRule(f"an array of {size:,} entries is too large")
@@ -63,13 +63,8 @@ class Memory:
     @property
     def pointer(self) -> Value:
         if self._pointer is None:
-            cell, code = self.code.type_of(self._cell, self.varying), self.code
-            is_small = self.size <= _MAX_ON_STACK and code.stack_bytes < _MAX_STACK_BYTES
-            if is_small or self.size == 1:  # A single entry always ends up in a register.
-                code.stack_bytes += self.num_bytes * (self.size > 1)
-                self._pointer = code.on_stack(cell, self.size * self._count)
-            else:
-                self._pointer = code.in_arena(self.num_bytes)
+            cell, self.is_for_team = self.code.type_of(self._cell, self.varying), self.code.is_for_team(self.size)
+            self._pointer = self.code.room(cell, self.size * self._count, self.size, self.num_bytes)
         return self._pointer
 
     def persist(self) -> "Memory":
@@ -90,22 +85,30 @@ class Memory:
         return self._load(place, self.code.scope, 2 * self.code.scope.bit - 1)
 
     def store(self, place: Place, element: Element) -> None:
+        code: Any = self.code
+        is_contested = self.pointer and self.is_for_team and not code.scope.is_divided
+        with code.one_thread() if is_contested else contextlib.nullcontext():
+            for part, value in enumerate(parts(element)):
+                self._store_cell(self._address(place, part, code.scope), self._as_cell(value))
+
+    def _store_cell(self, address: Value, cell: Value) -> None:
         code = self.code
-        for part, value in enumerate(parts(element)):
-            address = self._address(place, part, code.scope)
-            value = self._as_cell(value)
-            value = code.spread(value, code.scope) if self.varying else value
-            if address.varying:
-                self._declare("scatter", "void", f"{value.type}, {address.type}, i32, {{flags}}")
-                code.do(f"call void {self._masked('scatter')}({value}, {address}, {self._all_lanes})")
-            else:
-                code.do(f"store {value}, {address}, align {self._alignment}")
+        cell = code.spread(cell, code.scope) if self.varying else cell
+        if code.is_vector(address.varying):
+            self._declare("scatter", "void", f"{cell.type}, {address.type}, i32, {{flags}}")
+            code.do(f"call void {self._masked('scatter')}({cell}, {address}, {self._all_lanes})")
+        else:
+            code.do(f"store {cell}, {address}, align {self._alignment}")
+
+    def add_to(self, place: int, amount: Value) -> Value:
+        """Count up an integer that all threads share. Returns what it was."""
+        return self.code.add_to(self._address(place, 0, self.code.scope), amount)
 
     def lane(self, lane: Value) -> "Memory":
         """A view of one lane, whose entries are a width apart. It has one number for each entry."""
         pointer = self._moved(self.pointer, self.code.type_of(self._cell, False), lane)
         view = Memory(self.code, self._kind, self.size * self._count, False, pointer)
-        view._cell, view._is_ours = self._cell, self._is_ours
+        view._cell, view._is_ours, view.is_for_team = self._cell, self._is_ours, self.is_for_team
         return view
 
     def row(self, number: Value, varying: bool = False) -> "Memory":
@@ -123,7 +126,7 @@ class Memory:
             varying = self.varying or address.varying
             kind = self.code.type_of(self._cell, varying)
             text = f"load {kind}, {address}, align {self._alignment}"
-            if address.varying:
+            if self.code.is_vector(address.varying):
                 self._declare("gather", kind, f"{address.type}, i32, {{flags}}, {kind}")
                 text = f"call {kind} {self._masked('gather')}({address}, {self._all_lanes}, {kind} poison)"
             cell = self.code.define(text, self._cell, varying, scope, uses)
@@ -140,7 +143,7 @@ class Memory:
 
     def _address(self, place: Place, part: int, scope: Scope) -> Value:
         code, place, pointer = self.code, place * self._count + part, self.pointer
-        if isinstance(place, Shifted) and place.base.varying:
+        if isinstance(place, Shifted) and code.is_vector(place.base.varying):
             cell = as_value(code, place)
             cell = cell * code.width + code.lane_numbers() if self.varying else cell
             return self._moved(pointer, code.type_of(self._cell, False), cell)
@@ -158,7 +161,7 @@ class Memory:
     @property
     def _alignment(self) -> int:
         is_whole = self.varying and self._is_ours
-        return min(self._cell.itemsize * self.code.width, ALIGNMENT) if is_whole else 1
+        return min(self._cell.itemsize * (self.code.width if is_whole else 1), ALIGNMENT)
 
     @property
     def _all_lanes(self) -> str:
@@ -196,14 +199,16 @@ def unless_rare(is_rare: Value, usual: Value, name: str, *operands: Value) -> Va
 
 
 def _call_here(name: str, operands: tuple[Value, ...]) -> Value:
-    code, dtype = operands[0].code, operands[0].dtype
-    code.declarations.add(f"declare double @{name}({', '.join(['double'] * len(operands))})")
+    code, dtype, varying = operands[0].code, operands[0].dtype, any(x.varying for x in operands)
+    name = f"@{code.library_prefix}{name}"
+    code.declarations.add(f"declare double {name}({', '.join(['double'] * len(operands))})")
 
     def call(read: Callable[[int], Value]) -> Value:
         listed = ", ".join(str(read(i).pinned(code.scope).astype(DOUBLE)) for i in range(len(operands)))
-        return code.define(f"call double @{name}({listed})", DOUBLE, False, code.scope).astype(dtype)
+        text = f"call double {name}({listed}) noinline"
+        return code.define(text, DOUBLE, varying and code.width == 1, code.scope).astype(dtype)
 
-    if not any(x.varying for x in operands):
+    if not code.is_vector(varying):
         return call(operands.__getitem__)
     stored = [variable(x, varying=True) for x in operands]
     with code.loop(0, code.width) as lane:

@@ -1,18 +1,18 @@
-"""Tracing a function of trees, and keeping and calling what is compiled from it."""
+"""What both kinds of kernel need: tracing a function of trees, arguments, and a cache."""
 
 import functools
 import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import jax
 import numpy as np
 
-from nonconvex_jax.backends.native import machine
+from nonconvex_jax.backends.native import teams
 from nonconvex_jax.backends.native.arrays import Array
-from nonconvex_jax.backends.native.code import ALIGNMENT, Code
-from nonconvex_jax.backends.native.interpreter import as_numpy, evaluate
+from nonconvex_jax.backends.native.code import Code
+from nonconvex_jax.backends.native.interpreter import evaluate
 from nonconvex_jax.backends.native.memory import Memory, cells_of
 from nonconvex_jax.backends.native.values import NoRule, Shifted, Value
 from nonconvex_jax.core.records import PyTree
@@ -20,8 +20,32 @@ from nonconvex_jax.core.records import PyTree
 T = TypeVar("T")
 
 
+class Program(Protocol):
+    """Machine code, with the constants that it reads."""
+
+    def bound(self, arrays: Sequence[Any], num_runs: int) -> Callable[[], None]:
+        """The call on those arrays, for up to that many runs at once. Its arena lasts from call to call."""
+
+
+class Processor(Protocol):
+    """What a kernel is written for, and where its tables are kept. It is hashable."""
+
+    @property
+    def width(self) -> int: ...
+
+    def code(self) -> Code: ...
+
+    def load(self, code: Code) -> Program: ...
+
+    def tables(self, num_rows: int, likes: Sequence[Any]) -> list[Any]:
+        """Room for at least that many rows of each shape and type."""
+
+    def counters(self, count: int) -> tuple[Any, Callable[[], np.ndarray]]:
+        """A table of zeros, and a function that reads it."""
+
+
 class Shared:
-    """The arguments that all lanes have in common, as the kernel reads them.
+    """The arguments that all lanes have in common.
 
     Attributes:
         kind: All that the code depends on: their structure, their types and JAX's settings.
@@ -30,16 +54,27 @@ class Shared:
     def __init__(self, tree: PyTree) -> None:
         leaves, structure = jax.tree.flatten(tree)
         avals = tuple(map(jax.typeof, leaves))
-        self.arrays = [as_numpy(leaf, aval.dtype) for leaf, aval in zip(leaves, avals)]
+        self.arrays = [as_argument(leaf, aval.dtype) for leaf, aval in zip(leaves, avals)]
         self.kind = structure, avals, jax.enable_x64.value, jax.threefry_partitionable.value
+
+
+def as_argument(array: Any, dtype: Any) -> Any:
+    """Keys become their words. An array that is on a device stays there."""
+    if not isinstance(dtype, np.dtype):
+        return jax.random.key_data(array)
+    return array if isinstance(array, jax.Array) and array.dtype == dtype else np.asarray(array, dtype, order="C")
+
+
+def as_cells(like: Any) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and the type in which NumPy holds such an array."""
+    return (like.shape, like.dtype) if isinstance(like.dtype, np.dtype) else ((*like.shape, 2), np.dtype("u4"))
 
 
 class Tracer:
     """Turns functions of the shared arguments, and of one lane's own, into arrays of one kernel."""
 
-    def __init__(self, kind: Any, width: int, target: machine.Target) -> None:
-        self.code = code = Code(width, target)
-        self._examples = kind[0].unflatten(kind[1])
+    def __init__(self, kind: Any, code: Code) -> None:
+        self._code, self._examples = code, kind[0].unflatten(kind[1])
         self._shared = [Array.in_memory(a.shape, given(code, a), code.root) for a in kind[1]]
 
     def trace(
@@ -49,29 +84,36 @@ class Tracer:
         closed, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(
             self._examples, *own
         )
-        return lambda arrays: evaluate(self.code, closed, [*self._shared, *arrays]), shapes
+        return lambda arrays: evaluate(self._code, closed, [*self._shared, *arrays]), shapes
 
 
 def given(code: Code, like: Any) -> Memory:
-    """The kernel's next argument: an array of that shape and type, or any number of them in a row."""
+    """The kernel's next argument: an array of that shape and type, which it only reads."""
+    size, (cell, count) = math.prod(like.shape), cells_of(like.dtype)
+    return Memory(code, like.dtype, size, False, code.argument(num_bytes=size * count * cell.itemsize))
+
+
+def table(code: Code, like: Any) -> Memory:
+    """The kernel's next argument: any number of such arrays in a row."""
     return Memory(code, like.dtype, math.prod(like.shape), False, code.argument())
-
-
-def empty_rows(count: int, like: Any) -> np.ndarray:
-    if isinstance(like.dtype, np.dtype):
-        return np.empty((count, *like.shape), like.dtype)
-    return np.empty((count, *like.shape, 2), cells_of(like.dtype)[0])
 
 
 def copy(target: Memory, source: Memory, target_step: int = 1, source_step: int = 1) -> None:
     """Between views with one number for each entry, which are that many numbers apart."""
     code = target.code
-    if target.size <= 8:
-        for i in range(target.size):
-            target.store(i * target_step, source.read(i * source_step))
-        return
-    with code.loop(0, target.size) as counter:
-        target.store(Shifted(counter) * target_step, source.read(Shifted(counter) * source_step))
+
+    def move(place: Any) -> None:
+        target.store(place * target_step, source.read(place * source_step))
+
+    if target.is_for_team or source.is_for_team:
+        with teams.dealt(code, [target.size]) as (counter,):
+            move(Shifted(counter))
+    elif target.size > 8:
+        with code.loop(0, target.size) as counter:
+            move(Shifted(counter))
+    else:
+        for place in range(target.size):
+            move(place)
 
 
 def row_to_lane(lanes: Memory, lane: Value, rows: Memory, row: Value) -> None:
@@ -80,30 +122,6 @@ def row_to_lane(lanes: Memory, lane: Value, rows: Memory, row: Value) -> None:
 
 def lane_to_row(rows: Memory, row: Value, lanes: Memory, lane: Value) -> None:
     copy(rows.row(row), lanes.lane(lane), source_step=lanes.code.width)
-
-
-class Program:
-    """Machine code, with the constants that it reads."""
-
-    def __init__(self, code: Code) -> None:
-        self._loaded = machine.Loaded(code.text())
-        self._arguments, self.arena_bytes = code.arguments, code.arena_bytes
-
-    def arena(self) -> np.ndarray:
-        """Zeros, for one thread's calls."""
-        room = np.zeros(self.arena_bytes + ALIGNMENT, np.uint8)
-        return room[-_address(room) % ALIGNMENT :]
-
-    def bound(self, arena: np.ndarray, arrays: Sequence[np.ndarray]) -> Callable[[], None]:
-        """The call on those contiguous arrays, which it keeps alive."""
-        each = iter([arena, *arrays])
-        listed = [next(each) if constant is None else constant for constant in self._arguments]
-        table = np.array(list(map(_address, listed)), np.uintp)
-        return lambda keep=(self, listed): self._loaded.call(_address(table))  # type: ignore[misc]
-
-
-def _address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
 
 
 class Cache(Generic[T]):

@@ -1,53 +1,49 @@
 """The kernel that takes rows through a function of one row, a width at a time."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from nonconvex_jax.backends.native import machine, programs
+from nonconvex_jax.backends.native import programs
 from nonconvex_jax.backends.native.code import Code
 from nonconvex_jax.backends.native.control_flow import Results
-from nonconvex_jax.backends.native.interpreter import as_numpy
 from nonconvex_jax.backends.native.memory import Memory
+from nonconvex_jax.backends.native.programs import Processor
 from nonconvex_jax.backends.native.values import INDEX, Value
 from nonconvex_jax.core.records import PyTree
 
 Function = Callable[[PyTree, PyTree], PyTree]  # Of the shared arguments and a row.
 
 
-def map_rows(function: Function, shared: PyTree, rows: PyTree, count: int, width: int) -> PyTree:
-    """The results for the first `count` rows, as NumPy arrays. There must be a `width` of rows at least."""
+def map_rows(function: Function, shared: PyTree, rows: PyTree, count: int, processor: Processor) -> PyTree:
+    """The results for the first `count` rows, and perhaps for more. There must be a width of rows at least."""
     given, (leaves, structure) = programs.Shared(shared), jax.tree.flatten(rows)
     types = tuple((leaf.shape[1:], jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in leaves)
-    program, shapes, result = _compiled(function, given.kind, structure, types, width)
+    program, shapes, result = _compiled(function, given.kind, structure, types, processor)
+    count = count and max(count, processor.width)
+    assert all(len(leaf) >= count for leaf in leaves)
+    inputs = [programs.as_argument(leaf, dtype) for leaf, (_, dtype) in zip(leaves, types)]
+    outputs = processor.tables(len(leaves[0]), shapes)
     if count:
-        count = max(count, width)
-        assert all(len(leaf) >= count for leaf in leaves)
-    inputs = [as_numpy(leaf, dtype) for leaf, (_, dtype) in zip(leaves, types)]
-    outputs = [programs.empty_rows(count, like) for like in shapes]
-    if count:
-        program.bound(program.arena(), [*given.arrays, np.array(count, INDEX), *inputs, *outputs])()
+        program.bound([*given.arrays, np.array(count, INDEX), *inputs, *outputs], count)()
     return result.unflatten(outputs)
 
 
-def write(
-    function: Function, kind: Any, row: PyTree, width: int, target: machine.Target
-) -> tuple[Code, PyTree]:
-    """The kernel, and the shapes of one row's result."""
-    tracer = programs.Tracer(kind, width, target)
-    code, (evaluate, shapes) = tracer.code, tracer.trace(function, row)
+def write(code: Code, function: Function, kind: Any, row: PyTree) -> PyTree:
+    """Write the kernel. Returns the shapes of one row's result."""
+    evaluate, shapes = programs.Tracer(kind, code).trace(function, row)
     count = programs.given(code, np.zeros((), INDEX)).read()
     sides = [jax.tree.leaves(tree) for tree in (row, shapes)]
-    sources, targets = ([programs.given(code, like) for like in side] for side in sides)
+    sources, targets = ([programs.table(code, like) for like in side] for side in sides)
     inputs, outputs = (Results(code, side, [True] * len(side)) for side in sides)
-    with code.loop(0, count, width) as counter:
-        first = counter.at_most(count - width)  # The last tile overlaps the one before.
+    with code.over_rows(count) as first:
         _transpose(first, sources, inputs, to_lanes=True)
         outputs.write(evaluate(inputs.now()))
         _transpose(first, targets, outputs, to_lanes=False)
-    return code, shapes
+    return shapes
 
 
 def _transpose(first: Value, tables: list[Memory], tile: Results, to_lanes: bool) -> None:
@@ -57,7 +53,7 @@ def _transpose(first: Value, tables: list[Memory], tile: Results, to_lanes: bool
             column = rows.row(first, varying=True)
             (lanes if to_lanes else column).store(0, (column if to_lanes else lanes).read())
         elif rows.size:
-            with code.loop(0, code.width) as lane:
+            with code.loop(0, code.width) if code.width > 1 else contextlib.nullcontext(first.like(0)) as lane:
                 if to_lanes:
                     programs.row_to_lane(lanes, lane, rows, first + lane)
                 else:
@@ -66,8 +62,8 @@ def _transpose(first: Value, tables: list[Memory], tile: Results, to_lanes: bool
 
 @programs.Cache
 def _compiled(
-    function: Function, kind: Any, structure: Any, types: Any, width: int
+    function: Function, kind: Any, structure: Any, types: Any, processor: Processor
 ) -> tuple[programs.Program, list[Any], Any]:
-    row = structure.unflatten([jax.ShapeDtypeStruct(*pair) for pair in types])
-    code, shapes = write(function, kind, row, width, machine.host())
-    return programs.Program(code), *jax.tree.flatten(shapes)
+    code, row = processor.code(), structure.unflatten([jax.ShapeDtypeStruct(*pair) for pair in types])
+    shapes = write(code, function, kind, row)
+    return processor.load(code), *jax.tree.flatten(shapes)

@@ -31,7 +31,7 @@ def _divide(x: Value, y: Value) -> Value:
 
 
 def _remainder(x: Value, y: Value) -> Value:
-    return x % y if x.dtype.kind == "f" else y.eq(0).where(x, x % _safe_divisor(x, y))
+    return from_c_library("fmod", x, y) if x.dtype.kind == "f" else y.eq(0).where(x, x % _safe_divisor(x, y))
 
 
 def _extreme(beats: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:

@@ -1,6 +1,6 @@
 """Loops over arrays: which axes are unrolled, which sums share a pass, and in what order jobs run.
 
-The order in which a sum adds its terms depends on shapes alone, so a run has the same bits at any width.
+The order in which a sum adds its terms depends on shapes and the team, so a run has the same bits at any width.
 """
 
 import contextlib
@@ -10,13 +10,13 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nonconvex_jax.backends.native.code import Code, Scope, deepest
+from nonconvex_jax.backends.native import teams
+from nonconvex_jax.backends.native.code import SHORT, Code, Scope, deepest
 from nonconvex_jax.backends.native.memory import Memory
 from nonconvex_jax.backends.native.values import Element, Index, Place, Shifted, Value, each_part
 
 Shape = tuple[int, ...]
 
-SHORT = 16  # An array of so few entries is unrolled whole.
 _MAX_UNROLLED_AXIS, _MAX_UNROLLED = 8, 12  # Entries of a larger one.
 _SUM_BLOCK = 128  # A longer sum is one of partial sums, so that its rounding error grows slowly.
 
@@ -55,11 +55,25 @@ class _Axis(NamedTuple):
 
 
 @contextlib.contextmanager
-def _over_axis(code: Code, region: Scope, extent: int, tile: int = 1) -> Iterator[list[Place]]:
-    with code.loop(0, extent, tile) as counter:
-        first = counter.at_most(extent - tile) if extent % tile else counter  # The last tile overlaps.
-        code.sweeps[first] = _Axis(region, extent, tile)
-        yield [Shifted(first, i) for i in range(tile)]
+def _over_axes(
+    code: Code, region: Scope, extents: Shape, tiles: Sequence[int] = (), group: int | None = 1
+) -> Iterator[list[list[Place]]]:
+    """Yields the places of one turn along each axis. A team deals the turns to groups of threads, if given."""
+    axes = [_Axis(region, *pair) for pair in zip(extents, tiles or itertools.repeat(1))]
+    with contextlib.ExitStack() as loops:
+        if code.team > 1 and group and axes:
+            turns = loops.enter_context(teams.dealt(code, [-(-n // tile) for _, n, tile in axes], group))
+            counters = [turn * axis.tile for turn, axis in zip(turns, axes)]
+        else:
+            counters = [loops.enter_context(code.loop(0, n, tile)) for _, n, tile in axes]
+        yield list(map(_places, counters, axes))
+
+
+def _places(counter: Value, axis: _Axis) -> list[Place]:
+    is_ragged = axis.extent % axis.tile  # Then the last tile overlaps the one before.
+    first = counter.at_most(axis.extent - axis.tile) if is_ragged else counter
+    counter.code.sweeps[first] = axis
+    return [Shifted(first, i) for i in range(axis.tile)]
 
 
 def _indices(shape: Shape, is_looped: Sequence[bool], counters: Sequence[list[Place]]) -> list[Index]:
@@ -69,13 +83,29 @@ def _indices(shape: Shape, is_looped: Sequence[bool], counters: Sequence[list[Pl
 
 @contextlib.contextmanager
 def every_index(code: Code, shape: Shape) -> Iterator[list[Index]]:
-    """Open the loops over a shape. Yields the indices of one turn."""
-    region, is_looped = code.scope, looped_axes(shape)
-    with contextlib.ExitStack() as loops:
-        counters = [
-            loops.enter_context(_over_axis(code, region, n)) for n in itertools.compress(shape, is_looped)
-        ]
+    """Open the loops over a shape, whose turns may run in any order. Yields the indices of one turn."""
+    is_looped = looped_axes(shape)
+    with _over_axes(code, code.scope, tuple(itertools.compress(shape, is_looped))) as counters:
         yield _indices(shape, is_looped, counters)
+
+
+@contextlib.contextmanager
+def updates_to(memory: Memory, shape: Shape, may_collide: Sequence[bool]) -> Iterator[list[Index]]:
+    """Like `every_index`, but one thread takes in order all the turns that differ only along those axes."""
+    code: Any = memory.code
+    region, is_looped = code.scope, looped_axes(shape)
+    is_dealt = [memory.is_for_team and not collides for collides in may_collide]
+    outer, inner = (
+        [axis for axis, loops in enumerate(is_looped) if loops and is_dealt[axis] == wanted]
+        for wanted in (True, False)
+    )
+    with (
+        code.one_thread() if memory.is_for_team and not outer else contextlib.nullcontext(),
+        _over_axes(code, region, tuple(shape[axis] for axis in outer)) as dealt,
+        _over_axes(code, region, tuple(shape[axis] for axis in inner), group=None) as in_order,
+    ):
+        counters = dict(zip(outer + inner, dealt + in_order))
+        yield _indices(shape, is_looped, [counters[axis] for axis in sorted(counters)])
 
 
 def covers(code: Code, region: Scope, shape: Shape, bases: Sequence[Any], indices: list[Index]) -> bool:
@@ -159,14 +189,22 @@ class Sweep(Job):
         self.summed = tuple(itertools.compress(over, self.summed_axes))
         self.kind = region, self.kept, self.summed, is_across and bool(self.kept)
         self.turns = math.prod(self.kept + self.summed)
+        # The threads that share each total.
+        self.group = teams.group_size(self.code.team, math.prod(self.kept), math.prod(self.summed), is_across)
 
     def write(self, jobs: list["Sweep"]) -> None:
-        with contextlib.ExitStack() as loops:
-            tiles = zip(self.kept, self._tiles(jobs))
-            counters = [loops.enter_context(_over_axis(self.code, self.region, *tile)) for tile in tiles]
+        with _over_axes(self.code, self.region, self.kept, self._tiles(jobs), self.group) as counters:
             cells = [(job, index) for job in jobs for index in _indices(job.shape, job.kept_axes, counters)]
-            for (job, index), total in zip(cells, self._totals(cells, [])):
-                job.memory.store(offset(index, job.shape), total)
+
+            def store(totals: list[Element]) -> None:
+                for (job, index), total in zip(cells, totals):
+                    job.memory.store(offset(index, job.shape), total)
+
+            if self.group == 1:
+                store(self._totals(cells, []))
+            else:
+                sums = [(job.memory.dtype, job.join) for job, _ in cells]
+                teams.join_parts(self.code, self.group, sums, lambda: self._totals(cells, []), store)
 
     def _tiles(self, jobs: list["Sweep"]) -> list[int]:
         """For a product, as many totals at once as the registers hold."""
@@ -177,6 +215,8 @@ class Sweep(Job):
                 max(job.memory.num_bytes / max(job.memory.size, 1) for job in jobs) + 2 * target.vector_bytes
             )
             room = min(int((target.num_registers * target.vector_bytes - factors) / max(used, 1)), 12)
+            if self.code.team > 1:  # No thread is to be left idle.
+                room = min(room, math.prod(self.kept) * self.group // self.code.team)
             for axis in reversed(range(len(tiles))[-2:]):
                 share = math.isqrt(room) if axis == len(tiles) - 1 > 0 else room
                 turns = -(-self.kept[axis] // max(share, 1))
@@ -190,19 +230,21 @@ class Sweep(Job):
         """Over the summed loops that have no counter yet. The next covers `span` entries from `start`."""
         if not self.summed:
             return self._with_terms(cells, [None] * len(cells), [])
-        code, extent = self.code, self.summed[len(counters)]
+        code, extents = self.code, self.summed if self.group == 1 else (-(-math.prod(self.summed) // self.group),)
+        extent = extents[len(counters)]
         span = span or extent
         step = 1 if span <= _SUM_BLOCK else _block(span)
         totals = [Memory(code, job.memory.dtype, 1, job.memory.varying) for job, _ in cells]
         for total, (job, _) in zip(totals, cells):
             total.store(0, job.first)
         stop = extent if span == extent else (start + span).at_most(extent)
-        with code.loop(start, stop, step) as counter:
-            inner = [*counters, [Shifted(counter)]]
-            if step == 1:
-                code.sweeps[counter] = _Axis(self.region, extent, 1)
-            if step == 1 and len(inner) == len(self.summed):
-                grown = self._with_terms(cells, [total.read() for total in totals], inner)
+        with code.loop(start, stop, step) as counter, contextlib.ExitStack() as own_share:
+            inner = [*counters, counter]
+            if step == 1 and len(inner) == len(extents):
+                if self.group > 1:
+                    inner = own_share.enter_context(teams.terms(code, counter, self.summed, self.group))
+                places = [_places(each, _Axis(self.region, n, 1)) for each, n in zip(inner, self.summed)]
+                grown = self._with_terms(cells, [total.read() for total in totals], places)
             else:
                 parts = (
                     self._totals(cells, inner) if step == 1 else self._totals(cells, counters, counter, step)

@@ -102,7 +102,7 @@ class Value:
         return self.like(other) / self
 
     def __mod__(self, other: Any) -> "Value":
-        return self.binary(("frem", "srem", "urem"), other)
+        return self.binary(("", "srem", "urem"), other)
 
     def __neg__(self) -> "Value":
         if self.dtype.kind != "f":

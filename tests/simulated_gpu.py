@@ -1,0 +1,121 @@
+"""A card that runs a GPU's kernels on this CPU, with a real thread for each of theirs.
+
+The instructions are the GPU's own, but for the few that only it has. Warps and blocks are made small.
+"""
+
+import ctypes
+import re
+import threading
+
+import numpy as np
+
+from nonconvex_jax.backends import devices, tiling
+from nonconvex_jax.backends.native import gpu, machine, teams
+from nonconvex_jax.backends.native.cpu import address
+from nonconvex_jax.backends.native.gpu import code
+
+WARP, BLOCKS = 4, 2
+
+# `%sim` points to a thread's number, its block's, the number of blocks, the block's size and the block's memory.
+# That holds a meeting place for the block and for each thread, a word for each thread, and the shared array.
+_RUNTIME = """
+declare i32 @sched_yield()
+define internal void @meet(ptr %memory, i32 %which, i32 %count) {
+  %arrived = getelementptr [2 x i32], ptr %memory, i32 %which
+  %round = getelementptr i32, ptr %arrived, i32 1
+  %old = load atomic i32, ptr %round seq_cst, align 4
+  %before = atomicrmw add ptr %arrived, i32 1 seq_cst
+  %now = add i32 %before, 1
+  %last = icmp eq i32 %now, %count
+  br i1 %last, label %open, label %wait
+open:
+  store atomic i32 0, ptr %arrived seq_cst, align 4
+  atomicrmw add ptr %round, i32 1 seq_cst
+  ret void
+wait:
+  call i32 @sched_yield()
+  %new = load atomic i32, ptr %round seq_cst, align 4
+  %same = icmp eq i32 %new, %old
+  br i1 %same, label %wait, label %leave
+leave:
+  ret void
+}
+define internal i32 @shuffle(ptr %memory, i32 %thread, i32 %members, i32 %word, i32 %lane, i32 %unused) {
+  %warp = and i32 %thread, -WARP
+  %lowest = call i32 @llvm.cttz.i32(i32 %members, i1 false)
+  %first = add i32 %warp, %lowest
+  %count = call i32 @llvm.ctpop.i32(i32 %members)
+  %source = add i32 %warp, %lane
+  %words = getelementptr i8, ptr %memory, i32 1024
+  %own = getelementptr i32, ptr %words, i32 %thread
+  %other = getelementptr i32, ptr %words, i32 %source
+  store i32 %word, ptr %own
+  call void @meet(ptr %memory, i32 %first, i32 %count)
+  %result = load i32, ptr %other
+  call void @meet(ptr %memory, i32 %first, i32 %count)
+  ret i32 %result
+}
+""".replace("WARP", str(WARP))
+_SHARED_AT, _MEMORY_BYTES = 2048, 2**16
+
+
+def _for_this_cpu(text):
+    header = re.search(r"define ptx_kernel.*", text)[0]
+    lines = ["define void @kernel(ptr %sim) {"]
+    for i, name in enumerate(["tid", "ctaid", "nctaid", "size", "memory", "table"]):
+        kind = "i32" if i < 4 else "ptr"
+        lines += [f"%at_{name} = getelementptr i64, ptr %sim, i32 {i}", f"%{name} = load {kind}, ptr %at_{name}"]
+    lines.append("%copied = load ptr, ptr %table")
+    for i, name in enumerate(re.findall(r"%(a\d+)", header), 1):
+        lines += [f"%at_{name} = getelementptr ptr, ptr %table, i32 {i}", f"%to_{name} = load ptr, ptr %at_{name}"]
+        lines.append(f"%{name} = load ptr, ptr %to_{name}")
+    enter, leave = machine.host().flushing_subnormals()
+    text = text.replace(header, "\n".join([*lines, enter])).replace("ret void", f"{leave}\nret void")
+    for pattern, replacement in [
+        (r"call i32 @llvm.nvvm.read.ptx.sreg.(\w+).x\(\)", r"add i32 %\1, 0"),
+        (re.escape(code.BARRIER), "call void @meet(ptr %memory, i32 127, i32 %size)"),
+        (r"@llvm.nvvm.shfl.sync.idx.i32\(", "@shuffle(ptr %memory, i32 %tid, "),
+        ("addrspacecast .*", f"getelementptr i8, ptr %memory, i32 {_SHARED_AT}"),
+        (r"(?m)^(@shared|!nvvm|!0 =|declare void @llvm.nvvm).*", ""),
+        ("@__nv_", "@"),
+    ]:
+        text = re.sub(pattern, replacement, text)
+    return text + _RUNTIME
+
+
+class Card:
+    num_bytes = 2**34
+
+    def load(self, text, block_size, owner):
+        return machine.Loaded(_for_this_cpu(text)), BLOCKS
+
+    def launch(self, kernel, num_blocks, block_size, arguments):
+        memories = [np.full(_MEMORY_BYTES, 255, np.uint8) for _ in range(num_blocks)]  # All NaN.
+        threads, each = [], []
+        for block, memory in enumerate(memories):
+            memory[:_SHARED_AT] = 0
+            for thread in range(block_size):
+                each.append((ctypes.c_int64 * 6)(thread, block, num_blocks, block_size, address(memory), address(arguments)))
+                threads.append(threading.Thread(target=kernel.call, args=(ctypes.addressof(each[-1]),)))
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    def zeros(self, shapes):
+        return [np.zeros(*pair) for pair in shapes]
+
+    def put(self, arrays):
+        return [np.asarray(array, order="C") for array in arrays]
+
+    address, read = staticmethod(address), staticmethod(np.copy)
+
+
+def install(monkeypatch, team):
+    """Native kernels now take that many threads for each run. Returns their processor."""
+    processor = gpu.Gpu(Card(), team)
+    monkeypatch.setattr(teams, "WARP", WARP)
+    monkeypatch.setattr(code, "_THREADS_IF_ALONE", 2)
+    monkeypatch.setattr(devices, "native_processor", lambda *_: processor)
+    monkeypatch.setattr(tiling, "_NativeOnCpu", tiling._NativeOnGpu)
+    return processor
