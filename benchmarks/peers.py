@@ -1,5 +1,6 @@
 """The alternatives: a hand-written loop and four libraries, each followed by a look at the Hessian."""
 
+import contextlib
 import functools
 import importlib.util
 import statistics
@@ -41,6 +42,13 @@ class Flat:
     def value(self, x: jax.Array) -> jax.Array:
         return self.case.objective(self.unravel(self.nearest(x)), *self.case.args)
 
+    def extremes(self, x: jax.Array) -> jax.Array:
+        """The lowest and the highest eigenvalue of the Hessian."""
+        hessian = jax.hessian(self.value)(x)
+        if self.case.on_sphere:  # Lift the false zero of the normal direction.
+            hessian += jnp.trace(hessian) / self.size * jnp.outer(x, x)
+        return jnp.linalg.eigvalsh(hessian)[jnp.array([0, -1])]
+
     def starts(self) -> tuple[jax.Array, jax.Array]:
         """The starts that `run_study` draws, and their keys."""
 
@@ -63,19 +71,14 @@ class Stage(NamedTuple):
 
 def in_chunks(one: Callable[..., Any], rows: Any, budget: float, sizes: list[int] | None = None) -> Stage:
     """Time `one` over all rows, vmapped whole and in chunks, and keep the fastest. Results reach the host."""
-    count, trials, guard = len(rows[0]), [], _guard_for(one, rows)
-    if sizes is None:
-        sizes = [size for size in ((16, 64, 256, 1024, 4096) if on_cpu() else (2**13, 2**17)) if size < count]
-        sizes.append(count)
-    for size in sizes:
-        slab = max(count // 8 // size, 1) * size
+    count, trials = len(rows[0]), []
+    for size, slab in _chunkings(count, sizes):
         if len(trials) > 1 and trials[-1][0] > max(2 * min(trials)[0], 4 * budget):
             break  # Larger chunks have only got slower, and the next trial would take long.
-        mapped = jax.jit(guard(functools.partial(lax.map, lambda row: one(*row), batch_size=size)))
         first = jax.block_until_ready([array[:slab] for array in rows])
-        compiling, program = clock(mapped.lower(first).compile)
-        call = functools.partial(_on_host, program, [first])
         try:
+            compiling, program = _compiled(one, _types(rows, slab), size)
+            call = functools.partial(_on_host, program, [first])
             seconds = clock(call)[0]
         except jax.errors.JaxRuntimeError:  # A GPU refuses `eigvalsh` on millions of matrices at once.
             break
@@ -95,9 +98,33 @@ def in_chunks(one: Callable[..., Any], rows: Any, budget: float, sizes: list[int
     return Stage(statistics.median(times) * count / (affordable * slab), compiling, setting, results, size)
 
 
+def compile_ahead(one: Callable[..., Any], rows: Any) -> None:
+    """All that `in_chunks` may time."""
+    for size, slab in _chunkings(len(rows[0])):
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            _compiled(one, _types(rows, slab), size)
+
+
+def _chunkings(count: int, sizes: list[int] | None = None) -> list[tuple[int, int]]:
+    """The size of each chunk, and the number of rows in one call."""
+    usual = (16, 64, 256, 1024, 4096) if on_cpu() else (2**13, 2**17)
+    sizes = sizes or [*(size for size in usual if size < count), count]
+    return [(size, max(count // 8 // size, 1) * size) for size in sizes]
+
+
+def _types(rows: Any, count: int) -> tuple[jax.ShapeDtypeStruct, ...]:
+    return tuple(jax.ShapeDtypeStruct((count, *array.shape[1:]), array.dtype) for array in rows)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(one: Callable[..., Any], types: Any, size: int) -> tuple[float, Any]:
+    mapped = _guard_for(one, types)(functools.partial(lax.map, lambda row: one(*row), batch_size=size))
+    return clock(jax.jit(mapped).lower(list(types)).compile)
+
+
 def _guard_for(one: Callable[..., Any], rows: Any) -> Callable[..., Any]:
     """On a CPU, batched LAPACK calls that run at once can wait for each other for ever."""
-    jaxpr = jax.make_jaxpr(one)(*(array[0] for array in rows)).jaxpr
+    jaxpr = jax.make_jaxpr(one)(*(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in rows)).jaxpr
     may_hang = on_cpu() and sum(eqn.primitive.name in serial.LAPACK_RANKS for eqn in all_equations(jaxpr)) > 1
     return lambda function: rewritten(function, serial.one_matrix_at_a_time) if may_hang else function
 
@@ -124,15 +151,8 @@ def one_by_one(one: Callable[..., Any], rows: Any, budget: float) -> Stage:
 
 def judge(flat: Flat, ends: np.ndarray, budget: float) -> Stage:
     """The lowest eigenvalue at each end, and the size of the largest."""
-
-    def extremes(x: jax.Array) -> jax.Array:
-        hessian = jax.hessian(flat.value)(x)
-        if flat.case.on_sphere:  # Lift the false zero of the normal direction.
-            hessian += jnp.trace(hessian) / flat.size * jnp.outer(x, x)
-        return jnp.linalg.eigvalsh(hessian)[jnp.array([0, -1])]
-
     if flat.size <= MAX_DENSE:
-        return in_chunks(extremes, [jnp.asarray(np.resize(ends, (flat.case.num_starts, flat.size)))], budget)
+        return in_chunks(flat.extremes, [jnp.asarray(np.resize(ends, (flat.case.num_starts, flat.size)))], budget)
     product = jax.jit(lambda x, v: jax.jvp(jax.grad(flat.value), (x,), (v,))[1])
 
     def by_products(x: np.ndarray) -> np.ndarray:
@@ -166,6 +186,7 @@ def lowest_by_eigsh(
     return float(values[0]) - scale, scale
 
 
+@functools.lru_cache(maxsize=64)
 def by_hand(flat: Flat, optimizer: Any, grad_tol: float) -> Solver:
     optimizer = optax.with_extra_args_support(optimizer)
 

@@ -9,6 +9,8 @@ import numpy as np
 
 import nonconvex_jax as ncj
 
+MORE_ON_A_GPU = 32  # Times the starts. It needs them to be full.
+
 
 class Case(NamedTuple):
     objective: Callable[..., jax.Array]
@@ -19,6 +21,7 @@ class Case(NamedTuple):
     args: tuple[Any, ...] = ()
     on_sphere: bool = False
     max_steps: int = 5000
+    backend: str = "auto"
 
 
 def cases() -> dict[str, Case]:

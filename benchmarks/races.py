@@ -20,6 +20,7 @@ from nonconvex_jax.engine import stages
 MIN_AGREEMENT = 0.97
 METHODS = ("gd", "defaults", "perturbed", "adam", "lbfgs")
 _ADAM, _LBFGS = optax.adam(0.02), optax.lbfgs()
+_sgd = functools.cache(optax.sgd)
 
 
 def our_method(case: Case, method: str) -> Any:
@@ -30,6 +31,7 @@ def our_method(case: Case, method: str) -> Any:
 
 def run_ours(case: Case, method: str = "gd", **changes: Any) -> ncj.Study:
     options = {
+        "backend": case.backend,
         "starts": case.sampler,
         "num_starts": case.num_starts,
         "args": case.args,
@@ -41,11 +43,22 @@ def run_ours(case: Case, method: str = "gd", **changes: Any) -> ncj.Study:
     return ncj.run_study(case.objective, our_method(case, method), **options | changes)
 
 
-def race(case: Case, method: str, budget: float, libraries: bool = True) -> dict[str, Any]:
+def compile_ahead(flat: peers.Flat) -> None:
+    """The hand-written peer of a race of "gd", to which this `flat` is then to be passed."""
+    rows = flat.starts()
+    with jax.default_matmul_precision("highest"):
+        peers.compile_ahead(peers.by_hand(flat, _sgd(flat.case.step_size), flat.case.grad_tol), rows)
+        if flat.size <= peers.MAX_DENSE:
+            peers.compile_ahead(flat.extremes, rows[:1])
+
+
+def race(
+    case: Case, method: str, budget: float, libraries: bool = True, flat: peers.Flat | None = None
+) -> dict[str, Any]:
     if method == "lbfgs":  # A peer that cannot reach the tolerance would otherwise search for minutes.
         case = case._replace(max_steps=200, num_starts=max(case.num_starts // 8, 256))
     ours = timed(lambda: run_ours(case, method), budget)
-    study, flat = ours.result, peers.Flat(case)
+    study, flat = ours.result, flat or peers.Flat(case)
     descending, judging = _split_time(case, method)
     with jax.default_matmul_precision("highest"):
         descents = dict(_descents(flat, method, study, budget, libraries))
@@ -68,6 +81,7 @@ def race(case: Case, method: str, budget: float, libraries: bool = True) -> dict
     return {
         "num_params": flat.size,
         "num_starts": case.num_starts,
+        "backend": study.settings.backend,
         "dtype": flat.dtype.name,
         "mean_steps": float(study.num_steps.mean()),
         "seconds": ours.warm,
@@ -111,7 +125,7 @@ def _descents(
     if method == "defaults":  # The peers are given our step, and a tolerance that our runs went past.
         settled = study.grad_norm[study.status == ncj.Status.SETTLED]
         grad_tol = 2 * float(np.quantile(settled, 0.999)) if len(settled) else 0.0
-    optimizer = {"adam": _ADAM, "lbfgs": _LBFGS}.get(method) or optax.sgd(settings["step_size"])
+    optimizer = {"adam": _ADAM, "lbfgs": _LBFGS}.get(method) or _sgd(settings["step_size"])
     by_hand = peers.in_chunks(peers.by_hand(flat, optimizer, grad_tol), rows, budget)
     yield "by hand", by_hand
     if not libraries:

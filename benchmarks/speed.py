@@ -8,7 +8,7 @@ import functools
 import json
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +36,7 @@ def chosen_cases(options: argparse.Namespace, every: bool) -> Iterator[tuple[str
         cases = module.cases()
         wanted = options.problems or (SAMPLE[:4] if options.quick else cases if every else SAMPLE)
         for name in filter(wanted.__contains__, cases):
-            # An accelerator needs more starts to be full.
-            count = cases[name].num_starts * (1 if on_cpu() else 32) // (4 if options.quick else 1)
+            count = cases[name].num_starts * (1 if on_cpu() else problems.MORE_ON_A_GPU) // (4 if options.quick else 1)
             yield name, module is held_out, cases[name]._replace(num_starts=count)
 
 
@@ -121,6 +120,18 @@ def targets(results: Results) -> Iterator[tuple[str, float, float, bool]]:
     return ((name, pick(values), bound, is_lower) for name, pick, values, bound, is_lower in listed if values)
 
 
+def print_targets(listed: Iterable[tuple[str, float, float, bool]]) -> bool:
+    """Returns whether all were met."""
+    print("\ntargets")
+    all_met = True
+    for name, value, bound, is_lower in listed:
+        is_met = value >= bound if is_lower else value <= bound
+        all_met &= is_met
+        wanted = f"{'>=' if is_lower else '<='} {bound}"
+        print(f"  {name:44} {value:8.3g}  {wanted:8} {'met' if is_met else 'MISSED'}")
+    return all_met
+
+
 def describe(row: dict[str, Any]) -> str:
     if "peers" not in row:
         return "  ".join(
@@ -173,14 +184,7 @@ def main() -> int:
                 options.json.write_text(json.dumps(setting | {"results": results}, indent=1))
         jax.clear_caches()
 
-    print("\ntargets")
-    all_met = True
-    for name, value, bound, is_lower in targets(results):
-        is_met = value >= bound if is_lower else value <= bound
-        all_met &= is_met
-        wanted = f"{'>=' if is_lower else '<='} {bound}"
-        print(f"  {name:44} {value:8.3g}  {wanted:8} {'met' if is_met else 'MISSED'}")
-    return 0 if all_met else 1
+    return 0 if print_targets(targets(results)) else 1
 
 
 if __name__ == "__main__":
