@@ -26,8 +26,8 @@ from nonconvex_jax.problem import Problem
 from nonconvex_jax.verdicts import Context
 from nonconvex_jax.verdicts.region import Region
 
-_MAX_RUNS, _RUNS_FOR_EACH_AUDITED = 16, 64
-_CHEAP_BYTES = 2**20  # For all audited runs together.
+_MAX_RUNS, _RUNS_FOR_EACH_AUDITED = 16, 256
+_CHEAP_BYTES = 2**14  # For all audited runs together.
 _NUM_STEPS = 2  # The second uses the method's state.
 # In rounding units. The larger ones upset every rounding inside, and are still too small to bend anything.
 _NUDGES = np.array([2.0, 32.0, 512.0])

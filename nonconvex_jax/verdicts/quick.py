@@ -54,6 +54,7 @@ class _Chord(NamedTuple):
     problem: Problem
     case: Case
     inverse: Inverse
+    ulps: jax.Array  # A rounding unit of each coordinate.
 
     def grad(self, offset: jax.Array) -> jax.Array:
         x = self.case.x + self.case.length * offset
@@ -122,9 +123,12 @@ class _Chord(NamedTuple):
 
     def may_be_saturated(self, centre: jax.Array) -> jax.Array:
         way_back = self.inverse.way_back(self.case.x / self.case.length)
-        shares = jnp.asarray(saturation.SHARES, centre.dtype)
-        changes = lax.map(lambda share: jnp.abs(self.grad(centre + share * way_back)), shares)
-        return jnp.any(saturation.wakes(changes, self.inverse.noise))
+        count, layout = len(saturation.SHARES), self.problem.layout
+        shares = jnp.asarray(np.pad(saturation.SHARES, (0, 3), "edge"), layout.dtype)
+        nudges = np.pad(probe_vectors(3, layout), [(count, 0), (0, 0)])
+        grads = lax.map(lambda row: self.grad(centre + row[0] * way_back + 2 * self.ulps * row[1]), (shares, nudges))
+        magnified = jnp.max(jnp.abs(grads[count:] - grads[count - 1]), axis=0)
+        return jnp.any(saturation.wakes(jnp.abs(grads[:count]), self.inverse.noise, magnified))
 
 
 def certify(problem: Problem, case: Case) -> Certificate:
@@ -167,7 +171,7 @@ def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array
         inverse = DenseInverse(layout, product, ulps, grad_norm / case.length, fineness)
     else:
         inverse = KrylovInverse(layout, product, ulps)
-    chord = _Chord(problem, case, inverse)
+    chord = _Chord(problem, case, inverse, ulps)
 
     centre, creep, is_critical = chord.settle(0 * moved, np.finfo(layout.dtype).precision + 2, rescale=False)
     is_near = (jnp.linalg.norm(moved + centre) <= case.max_distance) & jnp.isfinite(point.value)

@@ -15,14 +15,16 @@ SHARES = np.array([0.125, 0.08, 0.5, 0.9, 0.99])
 _MAX_ORDER = 5
 
 
-def wakes(changes: Any, noise: Any) -> Any:
+def wakes(changes: Any, noise: Any, magnified: Any) -> Any:
     """Which coordinates of the gradient hardly change at the early `SHARES`, and much later on.
 
-    The arrays may be NumPy's or JAX's. `changes` has the shares on its next to last axis.
+    The arrays may be NumPy's or JAX's. `changes` has the shares on its next to last axis. Where scale does
+    not matter, the way back magnifies the point's rounding without bound: `magnified` is what that rounding
+    does to the gradient at the last share.
     """
     xp = changes.__array_namespace__()
     early, peak = xp.max(changes[..., :2, :], axis=-2), xp.max(changes, axis=-2)
-    return (early - noise < SHARES[0] ** _MAX_ORDER * peak) & (peak > 4096 * noise)
+    return (early - noise < SHARES[0] ** _MAX_ORDER * peak) & (peak > 4096 * noise) & ~(peak < 256 * magnified)
 
 
 def is_saturated(region: Region, way_back: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -33,9 +35,8 @@ def is_saturated(region: Region, way_back: np.ndarray, noise: np.ndarray) -> np.
         return np.abs(region[rows].sample(shares[..., None] * way_back[rows, None]).grad - here[rows])
 
     coarse, found = np.nan_to_num(changes(np.arange(len(region)), SHARES)), np.zeros(len(region), bool)
-    # Where scale does not matter, the way back magnifies the point's rounding without bound.
     magnified = np.abs(region.sample(SHARES[-1] * way_back[:, None], region.nudges(3)).product).max(1)
-    is_waking = wakes(coarse, noise) & ~(coarse.max(1) < 256 * magnified)
+    is_waking = wakes(coarse, noise, magnified)
     rows = np.flatnonzero(is_waking.any(1))
     if not len(rows):
         return found

@@ -141,9 +141,9 @@ class Code:
         scope.lines.append(f"{name} = {text}")
         return Value(self, name, dtype, varying, scope, uses)
 
-    def here(self, text: str, dtype: np.dtype) -> Value:
+    def here(self, text: str, dtype: np.dtype, varying: bool = False) -> Value:
         """An instruction that is neither hoisted nor shared."""
-        return self.define(text, dtype, False, self.scope, 2 * self.scope.bit - 1)
+        return self.define(text, dtype, varying, self.scope, 2 * self.scope.bit - 1)
 
     def do(self, statement: str) -> None:
         self.scope.lines.append(statement)

@@ -94,6 +94,9 @@ class Memory:
     def _store_cell(self, address: Value, cell: Value) -> None:
         code = self.code
         cell = code.spread(cell, code.scope) if self.varying else cell
+        if code.is_vector(self.varying) and self._kind != BOOL:
+            # Or else LLVM makes a masked store of a choice with the old entry, which is very slow on AMD's chips.
+            cell = code.here(f"freeze {cell}", cell.dtype, varying=True)
         if code.is_vector(address.varying):
             self._declare("scatter", "void", f"{cell.type}, {address.type}, i32, {{flags}}")
             code.do(f"call void {self._masked('scatter')}({cell}, {address}, {self._all_lanes})")
