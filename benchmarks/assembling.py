@@ -46,7 +46,10 @@ class _Assembler:
             said = subprocess.run(command, cwd=folder, stderr=subprocess.PIPE, text=True)
         if said.returncode:
             raise RuntimeError(said.stderr)
-        found = {name: max(map(int, re.findall(pattern, said.stderr)), default=0) for name, pattern in _REPORTED.items()}
+        found = {
+            name: max(map(int, re.findall(pattern, said.stderr)), default=0)
+            for name, pattern in _REPORTED.items()
+        }
         self.reports.append(found | {"seconds": time.perf_counter() - began})
         return None, 1
 

@@ -51,7 +51,9 @@ def _checks(name: str, case: Case) -> Row:
     if name in speed.SAMPLE:
         reference = races.run_ours(case, num_starts=few, backend="vmap")
         for backend in ("native", "lanes"):
-            row[f"{backend} like vmap"] = _same_runs(races.run_ours(case, num_starts=few, backend=backend), reference)
+            row[f"{backend} like vmap"] = _same_runs(
+                races.run_ours(case, num_starts=few, backend=backend), reference
+            )
     return row
 
 
@@ -60,7 +62,9 @@ def _work(names: list[str], options: argparse.Namespace, all_compiled: Any, turn
     warnings.filterwarnings("error", "The fast backend disagrees")
     cases, ready = all_cases(), {}
     for name in names:
-        case = cases[name]._replace(num_starts=cases[name].num_starts * MORE_ON_A_GPU, backend=options.backend)
+        case = cases[name]._replace(
+            num_starts=cases[name].num_starts * MORE_ON_A_GPU, backend=options.backend
+        )
         try:
             results.put((name, _checks(name, case)))
             races.compile_ahead(flat := peers.Flat(case))
@@ -80,7 +84,9 @@ def run(names: list[str], options: argparse.Namespace) -> dict[str, Row]:
     context, count = multiprocessing.get_context("spawn"), min(num_cores(), _MAX_PROCESSES, len(names))
     all_compiled, turn, results = context.Barrier(count), context.Semaphore(), context.SimpleQueue()
     workers = [
-        context.Process(target=_work, args=(names[i::count], options, all_compiled, turn, results), daemon=True)
+        context.Process(
+            target=_work, args=(names[i::count], options, all_compiled, turn, results), daemon=True
+        )
         for i in range(count)
     ]
     for worker in workers:
@@ -114,11 +120,14 @@ def report(rows: dict[str, Row]) -> bool:
     print("|---" * 8 + "|")
     for name, row in sorted(timed.items(), key=lambda pair: pair[1]["num_params"]):
         print(
-            f"| {name} | {row['num_params']:,} | {row['num_starts']:,} | {row['backend']} | {row['seconds']:.2g} s "
-            f"| {row['peers']['by hand']['seconds']:.2g} s | {row['ratio']:.1f} | {row['judging_share']:.0%} |"
+            f"| {name} | {row['num_params']:,} | {row['num_starts']:,} | {row['backend']} "
+            f"| {row['seconds']:.2g} s | {row['peers']['by hand']['seconds']:.2g} s "
+            f"| {row['ratio']:.1f} | {row['judging_share']:.0%} |"
         )
     ratios = [row["ratio"] for row in timed.values()] or [np.nan]
-    shares = [share for row in rows.values() for key, share in row.items() if "like" in key or key == "agreement"]
+    shares = [
+        share for row in rows.values() for key, share in row.items() if "like" in key or key == "agreement"
+    ]
     return speed.print_targets(
         [
             ("problems that failed to run", len(rows) - len(timed), 0, False),
@@ -138,7 +147,9 @@ def assemble(names: list[str], methods: tuple[str, ...]) -> None:
     for name in names:
         case = cases[name]._replace(num_starts=cases[name].num_starts * MORE_ON_A_GPU)
         for kernel, found in assembling.kernels(case, methods):
-            print(f"{name:22}{kernel:10}" + "".join(f"{round(found[key], 1):10}" for key in columns), flush=True)
+            print(
+                f"{name:22}{kernel:10}" + "".join(f"{round(found[key], 1):10}" for key in columns), flush=True
+            )
 
 
 def main() -> int:

@@ -152,7 +152,9 @@ def one_by_one(one: Callable[..., Any], rows: Any, budget: float) -> Stage:
 def judge(flat: Flat, ends: np.ndarray, budget: float) -> Stage:
     """The lowest eigenvalue at each end, and the size of the largest."""
     if flat.size <= MAX_DENSE:
-        return in_chunks(flat.extremes, [jnp.asarray(np.resize(ends, (flat.case.num_starts, flat.size)))], budget)
+        return in_chunks(
+            flat.extremes, [jnp.asarray(np.resize(ends, (flat.case.num_starts, flat.size)))], budget
+        )
     product = jax.jit(lambda x, v: jax.jvp(jax.grad(flat.value), (x,), (v,))[1])
 
     def by_products(x: np.ndarray) -> np.ndarray:

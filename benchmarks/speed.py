@@ -36,7 +36,11 @@ def chosen_cases(options: argparse.Namespace, every: bool) -> Iterator[tuple[str
         cases = module.cases()
         wanted = options.problems or (SAMPLE[:4] if options.quick else cases if every else SAMPLE)
         for name in filter(wanted.__contains__, cases):
-            count = cases[name].num_starts * (1 if on_cpu() else problems.MORE_ON_A_GPU) // (4 if options.quick else 1)
+            count = (
+                cases[name].num_starts
+                * (1 if on_cpu() else problems.MORE_ON_A_GPU)
+                // (4 if options.quick else 1)
+            )
             yield name, module is held_out, cases[name]._replace(num_starts=count)
 
 

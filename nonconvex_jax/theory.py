@@ -79,7 +79,9 @@ def smoothness(
             region = jax.vmap(region)(jax.random.split(region_key, num_points))
         problem, rows = _problem_at(objective, "region", region, args, space)
         vectors = np.asarray(jax.random.normal(vector_key, rows.shape, rows.dtype))
-        norms = _derivative_norms(problem, tiling.policy_for(problem).for_one_call(len(rows)), (rows, vectors))
+        norms = _derivative_norms(
+            problem, tiling.policy_for(problem).for_one_call(len(rows)), (rows, vectors)
+        )
     if not np.isfinite(norms).all():
         raise ValueError(
             f"objective has a second or third derivative that is not finite at point "

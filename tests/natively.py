@@ -5,7 +5,7 @@ import numpy as np
 
 from nonconvex_jax.backends import devices, native
 
-FAST = "native"  # What "auto" picks for a small problem.
+FAST = "native" if jax.default_backend() == "cpu" else "lanes"  # What "auto" picks for a small problem.
 
 
 def natively(function, *rows, width=8, team=1, shared=()):

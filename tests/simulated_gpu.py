@@ -1,4 +1,4 @@
-"""A card that runs a GPU's kernels on this CPU, with a real thread for each of theirs.
+"""A stand-in for NVIDIA's driver, which runs a GPU's kernels on real threads of this CPU.
 
 The instructions are the GPU's own, but for the few that only it has. Warps and blocks are made small.
 """
@@ -6,17 +6,19 @@ The instructions are the GPU's own, but for the few that only it has. Warps and 
 import ctypes
 import re
 import threading
+import types
 
+import jax
 import numpy as np
 
 from nonconvex_jax.backends import devices, tiling
 from nonconvex_jax.backends.native import gpu, machine, teams
 from nonconvex_jax.backends.native.cpu import address
-from nonconvex_jax.backends.native.gpu import code
+from nonconvex_jax.backends.native.gpu import card, code
 
 WARP, BLOCKS = 4, 2
 
-# `%sim` points to a thread's number, its block's, the number of blocks, the block's size and the block's memory.
+# `%sim` points to a thread's number, its block's, the number of blocks, the block's size and its memory.
 # That holds a meeting place for the block and for each thread, a word for each thread, and the shared array.
 _RUNTIME = """
 declare i32 @sched_yield()
@@ -64,10 +66,16 @@ def _for_this_cpu(text):
     lines = ["define void @kernel(ptr %sim) {"]
     for i, name in enumerate(["tid", "ctaid", "nctaid", "size", "memory", "table"]):
         kind = "i32" if i < 4 else "ptr"
-        lines += [f"%at_{name} = getelementptr i64, ptr %sim, i32 {i}", f"%{name} = load {kind}, ptr %at_{name}"]
+        lines += [
+            f"%at_{name} = getelementptr i64, ptr %sim, i32 {i}",
+            f"%{name} = load {kind}, ptr %at_{name}",
+        ]
     lines.append("%copied = load ptr, ptr %table")
     for i, name in enumerate(re.findall(r"%(a\d+)", header), 1):
-        lines += [f"%at_{name} = getelementptr ptr, ptr %table, i32 {i}", f"%to_{name} = load ptr, ptr %at_{name}"]
+        lines += [
+            f"%at_{name} = getelementptr ptr, ptr %table, i32 {i}",
+            f"%to_{name} = load ptr, ptr %at_{name}",
+        ]
         lines.append(f"%{name} = load ptr, ptr %to_{name}")
     enter, leave = machine.host().flushing_subnormals()
     text = text.replace(header, "\n".join([*lines, enter])).replace("ret void", f"{leave}\nret void")
@@ -83,39 +91,45 @@ def _for_this_cpu(text):
     return text + _RUNTIME
 
 
-class Card:
-    num_bytes = 2**34
+def _launch(kernel, num_blocks, _y, _z, block_size, _by, _bz, _shared, _stream, arguments, _extra):
+    memories = np.full((num_blocks, _MEMORY_BYTES), 255, np.uint8)  # All NaN.
+    memories[:, :_SHARED_AT] = 0
+    each = [
+        (ctypes.c_int64 * 6)(thread, block, num_blocks, block_size, address(memories[block]), arguments)
+        for block, thread in np.ndindex(num_blocks, block_size)
+    ]
+    threads = [threading.Thread(target=kernel.call, args=(ctypes.addressof(own),)) for own in each]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
-    def load(self, text, block_size, owner):
-        return machine.Loaded(_for_this_cpu(text)), BLOCKS
 
-    def launch(self, kernel, num_blocks, block_size, arguments):
-        memories = [np.full(_MEMORY_BYTES, 255, np.uint8) for _ in range(num_blocks)]  # All NaN.
-        threads, each = [], []
-        for block, memory in enumerate(memories):
-            memory[:_SHARED_AT] = 0
-            for thread in range(block_size):
-                each.append((ctypes.c_int64 * 6)(thread, block, num_blocks, block_size, address(memory), address(arguments)))
-                threads.append(threading.Thread(target=kernel.call, args=(ctypes.addressof(each[-1]),)))
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+_CALLS = {
+    "cuDeviceGetAttribute": lambda *_: 1,
+    "cuDeviceTotalMem": lambda _: 2**34,
+    "cuModuleLoadData": lambda source: machine.Loaded(ctypes.string_at(source).decode()),
+    "cuModuleGetFunction": lambda module, _: module,
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda *_: BLOCKS,
+    "cuLaunchKernel": _launch,
+    "cuMemcpyDtoHAsync": lambda target, source, size, _: ctypes.memmove(target, source, size),
+}
 
-    def zeros(self, shapes):
-        return [np.zeros(*pair) for pair in shapes]
 
-    def put(self, arrays):
-        return [np.asarray(array, order="C") for array in arrays]
+class _Driver:
+    CUdevice_attribute = types.SimpleNamespace(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT=None)
 
-    address, read = staticmethod(address), staticmethod(np.copy)
+    def __getattr__(self, name):
+        return lambda *arguments: (0, _CALLS.get(name, lambda *_: None)(*arguments))
 
 
 def install(monkeypatch, team):
-    """Native kernels now take that many threads for each run. Returns their processor."""
-    processor = gpu.Gpu(Card(), team)
-    monkeypatch.setattr(teams, "WARP", WARP)
+    """The default device now passes for a GPU, whose native kernels take that many threads for a run."""
+    monkeypatch.setattr(devices, "on_cpu", lambda: jax.config.jax_default_device is not None)
+    monkeypatch.setattr(gpu, "obstacle", lambda _: None)
+    monkeypatch.setattr(card, "_driver", _Driver)
+    monkeypatch.setattr(card, "to_ptx", _for_this_cpu)
+    monkeypatch.setattr(card.Card, "_unload", lambda *_: None)
     monkeypatch.setattr(code, "_THREADS_IF_ALONE", 2)
-    monkeypatch.setattr(devices, "native_processor", lambda *_: processor)
-    monkeypatch.setattr(tiling, "_NativeOnCpu", tiling._NativeOnGpu)
-    return processor
+    monkeypatch.setattr(teams, "WARP", WARP)
+    monkeypatch.setattr(tiling._NativeOnGpu, "_team", lambda *_: team)

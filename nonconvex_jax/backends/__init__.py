@@ -1,7 +1,7 @@
 """How a function of one run becomes a compiled function of many. Nothing else knows the device.
 
-"vmap" is plain `jit(vmap)`, and is the reference. "native" writes machine code for a CPU. "lanes" keeps the
-runs on the last axis under XLA, which suits an accelerator.
+"vmap" is plain `jit(vmap)`, and is the reference. "native" writes machine code for a CPU or an NVIDIA GPU.
+"lanes" keeps the runs on the last axis under XLA, which suits an accelerator.
 """
 
 from nonconvex_jax.backends.choosing import CHOICES, REFERENCE, CannotCompile, choose_backend, is_fast, plain

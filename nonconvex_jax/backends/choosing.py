@@ -24,10 +24,9 @@ def choose_backend(name: str, problem: Problem, num_starts: int) -> str:
         raise CannotCompile(obstacle)
     if name != "auto":
         return name
-    if not obstacle and _is_worth_native(problem, num_starts):
-        return "native"
     if devices.on_cpu():
-        return REFERENCE
+        return "native" if not obstacle and _is_worth_native(problem, num_starts) else REFERENCE
+    # The native kernels have not run on a GPU, so there they must be asked for.
     is_few = num_starts <= FEW_ROWS and problem.bytes_per_lane < LARGE_LANE_BYTES
     # Large products are a library's work on any backend.
     return "vmap" if is_few or problem.is_long or problem.data_per_lane >= _MANY_COLUMNS else "lanes"

@@ -114,7 +114,9 @@ class _XlaOnCpu(Policy):
             # Even a few lanes share the cost of reading large data, or of launching a long program's kernels.
             shares_launches = problem.is_long and problem.backend == "vmap"
             fitting = min(self._MAX_TILE_BYTES / problem.bytes_per_lane, num_rows, self._DATA_WIDTH)
-            return _round_down(fitting) if shares_launches or problem.data_per_lane >= self._FEW_COLUMNS else 1
+            return (
+                _round_down(fitting) if shares_launches or problem.data_per_lane >= self._FEW_COLUMNS else 1
+            )
         fitting = min(wider * self._TILE_BYTES / lane_bytes, wider * num_rows / 16, self._MAX_WIDTH)
         return max(_round_down(fitting), self._MIN_WIDTH)
 
@@ -159,7 +161,9 @@ class _NativeOnCpu(Policy):
         lanes = max(native.host().vector_bytes, 32) // self._problem.layout.dtype.itemsize
         if num_rows < lanes:
             return _round_down(2 * num_rows - 1)
-        fitting = min(num_rows // self._LEAST_STARTS_PER_LANE, self._TILE_BYTES // self._problem.bytes_per_lane)
+        fitting = min(
+            num_rows // self._LEAST_STARTS_PER_LANE, self._TILE_BYTES // self._problem.bytes_per_lane
+        )
         return min(max(_round_down(fitting), lanes), most * lanes, native.MAX_WIDTH)
 
     def _starts_per_lane(self, width: int) -> int:
@@ -200,31 +204,40 @@ class _NativeOnGpu(Policy):
     """The width only bounds the runs in flight: a launch takes no more of them than the card holds."""
 
     _long_call_bytes = 2**37
-    _TILE_BYTES, _MAX_WIDTH, _FEW_PADDED = 2**29, 2**18, 256
+    _TILE_BYTES, _MAX_WIDTH, _FEW_PADDED, _MAX_STORED_BYTES = 2**29, 2**18, 256, 512
 
     def for_pool(self, num_starts: int, num_workers: int, chunk_bytes: int, width: int | None) -> Tiling:
         width, capacity, _ = super().for_pool(num_starts, num_workers, chunk_bytes, width)
         return Tiling(width, _round_down(capacity), self._team(num_starts, self._problem.bytes_per_lane))
 
     def for_one_call(self, num_rows: int) -> Tiling:
-        return Tiling(num_rows, num_rows, self._team(num_rows, self._problem.bytes_per_lane))
+        return (
+            super().for_one_call(num_rows)._replace(team=self._team(num_rows, self._problem.bytes_per_lane))
+        )
 
     def for_short_calls(self, lane_bytes: int, row_bytes: int, width: int | None = None) -> Tiling:
-        capacity = _round_down(2**24 / row_bytes)
-        return Tiling(capacity, capacity, self._team(256, self._problem.bytes_per_lane))
+        capacity = _round_down(2**22 / row_bytes)
+        return Tiling(
+            self._width(capacity, lane_bytes), capacity, self._team(1, self._problem.bytes_per_lane)
+        )
 
     def for_long_calls(self, num_rows: int, lane_bytes: int, evaluations: int, is_ragged: bool) -> Tiling:
-        capacity = min(max(_round_down(self._long_call_bytes / (lane_bytes * evaluations)), 128), num_rows)
-        return Tiling(capacity, capacity, self._team(num_rows, lane_bytes))
+        capacity = _round_down(min(max(self._long_call_bytes / (lane_bytes * evaluations), 128), num_rows))
+        # A Hessian that is the largest array must be stored, where others may never be.
+        is_stored = lane_bytes > max(self._problem.bytes_per_lane, self._MAX_STORED_BYTES)
+        return Tiling(
+            self._width(capacity, lane_bytes), capacity, self._team(1 if is_stored else num_rows, lane_bytes)
+        )
 
     def padded(self, num_rows: int, tiling: Tiling) -> int:
         return min(tiling.capacity, self._FEW_PADDED) if num_rows <= self._FEW_PADDED else tiling.capacity
 
     def _team(self, num_rows: int, lane_bytes: int) -> int:
+        """A thread, if its arrays are short and the runs fill the card; or else a warp, or a block."""
         entries = lane_bytes // self._problem.layout.dtype.itemsize
         if entries <= 32 or (entries <= 512 and num_rows >= 2**15):
             return 1
-        return 32 if entries <= 1024 else 256
+        return 32 if entries <= 1024 else 128 if entries <= 8192 else 256
 
     def _width(self, num_rows: int, lane_bytes: int) -> int:
         return min(_round_down(self._TILE_BYTES / lane_bytes), self._MAX_WIDTH, num_rows)

@@ -11,7 +11,7 @@ from nonconvex_jax.core.records import take_rows
 
 T = TypeVar("T")
 
-_FEW_ROWS = 256
+_PICKED_ROWS = 2**8, 2**12, 2**16
 _WORTH_PINNING_BYTES, _WORTH_A_THREAD_BYTES = 2**20, 2**22
 
 
@@ -27,8 +27,8 @@ def count_from(first: int, length: int) -> Any:
 
 def fetch(table: T, count: int) -> T:
     """The first rows of a tree of arrays, as read-only NumPy arrays."""
-    if _is_few_of_many(table, count):
-        table = _pick(table, np.arange(_FEW_ROWS, dtype=np.int32))
+    if num_picked := _worth_picking(table, count):
+        table = _first(table, num_picked)
     arrays = jax.tree.leaves(table)
     if _platform(arrays[0]) == "gpu" and sum(array.nbytes for array in arrays) > _WORTH_PINNING_BYTES:
         # Pinned memory is filled twenty times as fast, and NumPy reads it in place.
@@ -39,8 +39,8 @@ def fetch(table: T, count: int) -> T:
 
 def fetch_rows(table: T, rows: np.ndarray) -> T:
     """Some rows of a tree of arrays, as NumPy arrays."""
-    if _is_few_of_many(table, len(rows)):
-        return fetch(_pick(table, np.resize(rows.astype(np.int32), _FEW_ROWS)), len(rows))
+    if num_picked := _worth_picking(table, len(rows)):
+        return fetch(_pick(table, np.resize(rows.astype(np.int32), num_picked)), len(rows))
     return take_rows(fetch(table, len(jax.tree.leaves(table)[0])), rows)
 
 
@@ -63,10 +63,12 @@ def _platform(array: Any) -> str:
     return next(iter(array.devices())).platform if isinstance(array, jax.Array) else "cpu"
 
 
-def _is_few_of_many(table: Any, count: int) -> bool:
-    """Whether picking out the rows on the accelerator saves copying many more."""
+def _worth_picking(table: Any, count: int) -> int:
+    """How many rows to pick out on the accelerator, if that saves copying many more. Each number compiles."""
     first = jax.tree.leaves(table)[0]
-    return count <= _FEW_ROWS and len(first) > 16 * _FEW_ROWS and _platform(first) != "cpu"
+    fitting = next((size for size in _PICKED_ROWS if count <= size), len(first))
+    return fitting if len(first) >= 16 * fitting and _platform(first) != "cpu" else 0
 
 
 _pick = jax.jit(take_rows)
+_first = jax.jit(lambda table, count: take_rows(table, slice(count)), static_argnums=1)

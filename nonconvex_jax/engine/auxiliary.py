@@ -33,7 +33,9 @@ def columns(experiment: Experiment, x: np.ndarray) -> Columns:
     plain = experiment.problem.on_backend(REFERENCE)  # So that it needs no audit.
     largest = max(definition.aux.program.largest_array(len(layout.shapes)), layout.size)
     num_rows = min(experiment.plan.tiling.capacity, _CALL_BYTES // (bytes_per_run(definition) + 1) + 1)
-    shape = tiling.policy_for(plain).for_long_calls(num_rows, largest * layout.dtype.itemsize, 1, is_ragged=False)
+    shape = tiling.policy_for(plain).for_long_calls(
+        num_rows, largest * layout.dtype.itemsize, 1, is_ragged=False
+    )
     leaves = _aux(plain, shape, x, definition.aux)
     return nested("aux", {str(position): leaf for position, leaf in enumerate(leaves)})
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from nonconvex_jax.backends import transfers
 from nonconvex_jax.core.records import Columns, nested, put_rows, writable
-from nonconvex_jax.engine.source import Ids
+from nonconvex_jax.engine.source import Ids, take_ids
+from nonconvex_jax.verdicts import Journeys
 
 _DEVICE_ONLY = "start", "seed", "met_test", "leapt"  # No result keeps these, and copying them is not free.
 
@@ -31,17 +32,26 @@ class Chunk(NamedTuple):
     # From `judge`.
     findings: Any = None
     is_stray: Any = None  # At a strict saddle whose stable subspace it did not start on.
+    twins: Any = None  # Not a column: the runs that have been left on the device, if any.
+
+    @property
+    def journeys(self) -> Journeys:
+        return Journeys(self.start, self.params, self.met_test, self.leapt)
 
     def on_host(self) -> "Chunk":
         """The columns that a result keeps, as NumPy arrays with no padding. They may be read-only."""
-        kept = {name: getattr(self, name) for name in self._fields[1:] if name not in _DEVICE_ONLY}
-        return Chunk(self.ids, **transfers.fetch(kept, len(self.ids)))
+        kept = {name: getattr(self, name) for name in self._fields[1:-1] if name not in _DEVICE_ONLY}
+        return Chunk(self.ids, **transfers.fetch(kept, len(self.ids)), twins=self.twins)
+
+    def only(self, rows: np.ndarray) -> "Chunk":
+        """Those rows, on the host."""
+        return Chunk(take_ids(self.ids, rows), *transfers.fetch_rows(self[1:-1], rows))
 
     def with_rows(self, rows: np.ndarray, other: "Chunk") -> "Chunk":
         """Those rows replaced by all of the other's. Both chunks are on the host."""
-        columns = writable(self[1:])
-        put_rows(columns, rows, other[1:])
-        return Chunk(self.ids, *columns)
+        columns = writable(self[1:-1])
+        put_rows(columns, rows, other[1:-1])
+        return Chunk(self.ids, *columns, self.twins)
 
     def columns(self) -> Columns:
         """A judged chunk, as it is stored."""

@@ -49,7 +49,11 @@ class Source:
             bits = transfers.count_from(ids.start % STARTS_PER_KEY, num_rows)
         else:
             bits = transfers.send(pad_rows(ids.astype(np.uint32), num_rows))
-        inputs = bits if self.points is None else pad_rows(self.points[take_ids(ids, np.arange(len(ids)))], num_rows)
+        inputs = (
+            bits
+            if self.points is None
+            else pad_rows(self.points[take_ids(ids, np.arange(len(ids)))], num_rows)
+        )
         if self.sampler is None and problem.space is None:
             return transfers.send(inputs), bits
         return _draw.once(
@@ -71,7 +75,7 @@ class Source:
 
 
 def take_ids(ids: Ids, rows: np.ndarray) -> np.ndarray:
-    return ids.start + rows if isinstance(ids, range) else ids[rows]
+    return ids.start + rows.astype(np.int64) if isinstance(ids, range) else ids[rows]
 
 
 def make_source(source: Any, key: Any) -> Source:

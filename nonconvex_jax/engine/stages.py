@@ -11,7 +11,7 @@ from nonconvex_jax.backends import Tiling, pool, transfers
 from nonconvex_jax.backends.pool import Heartbeat
 from nonconvex_jax.core.codes import Reason, Status
 from nonconvex_jax.core.records import PyTree, pytree
-from nonconvex_jax.engine import descent
+from nonconvex_jax.engine import descent, twins
 from nonconvex_jax.engine.chunk import Chunk
 from nonconvex_jax.engine.experiment import Experiment
 from nonconvex_jax.engine.source import Ids, take_ids
@@ -25,15 +25,20 @@ def unwatched(num_finished: int) -> None:
     """The heartbeat of work that no one follows."""
 
 
-def run_chunk(experiment: Experiment, ids: Ids, heartbeat: Heartbeat = unwatched) -> Chunk:
-    """Take those starts through every stage. There may be as many as the plan's capacity."""
+def run_chunk(
+    experiment: Experiment, ids: Ids, heartbeat: Heartbeat = unwatched, num_examples: int | None = None
+) -> Chunk:
+    """Take those starts through every stage. There may be as many as the plan's capacity.
+
+    Past `num_examples` clear minima, any that end at the same point as an earlier one are only counted.
+    """
 
     def uncounted(_: int) -> None:
         heartbeat(0)
 
     chunk = draw(experiment, ids)
     chunk = descend(experiment, chunk, heartbeat)
-    chunk = judge(experiment, chunk, uncounted)
+    chunk = judge(experiment, chunk, uncounted, num_examples)
     chunk = run_on(experiment, chunk, uncounted)
     return blame_rounding(experiment, chunk, uncounted)
 
@@ -48,11 +53,16 @@ def descend(experiment: Experiment, chunk: Chunk, heartbeat: Heartbeat = unwatch
     return chunk._replace(params=ends.params, counters=ends.counters, **descent.decode(ends.codes))
 
 
-def judge(experiment: Experiment, chunk: Chunk, heartbeat: Heartbeat = unwatched) -> Chunk:
+def judge(
+    experiment: Experiment, chunk: Chunk, heartbeat: Heartbeat = unwatched, num_examples: int | None = None
+) -> Chunk:
     """The chunk that this returns is on the host."""
     context = dataclasses.replace(experiment.context, heartbeat=lambda: heartbeat(0))
-    journeys = verdicts.Journeys(chunk.start, chunk.params, chunk.met_test, chunk.leapt)
-    findings, is_stray = verdicts.judge_ends(context, journeys, len(chunk.ids))
+    seen = verdicts.screen(context, chunk.journeys, len(chunk.ids))
+    if num_examples is not None and len(chunk.ids) > 2 * num_examples and seen.certificate is not None:
+        rows, left = twins.leave(chunk, seen.certificate, num_examples)
+        chunk, seen = chunk.only(rows)._replace(twins=left), transfers.fetch_rows(seen, rows)
+    findings, is_stray = verdicts.judge_ends(context, chunk.journeys, len(chunk.ids), seen)
     return chunk.on_host()._replace(findings=findings, is_stray=is_stray)
 
 

@@ -22,9 +22,17 @@ Reduce = Callable[[Experiment, Chunk], T]
 
 
 def stream(
-    experiment: Experiment, reduce: Reduce[T], progress: bool | None, first: int = 0, audits: bool = False
+    experiment: Experiment,
+    reduce: Reduce[T],
+    progress: bool | None,
+    first: int = 0,
+    audits: bool = False,
+    num_examples: int | None = None,
 ) -> Generator[T, None, None]:
-    """The starts from `first` on. Close the generator to stop the work. `audits` checks the first chunk."""
+    """The starts from `first` on. Close the generator to stop the work. `audits` checks the first chunk.
+
+    `num_examples` is that of `stages.run_chunk`.
+    """
     plan = experiment.plan
     places = (
         [(None, experiment)]
@@ -43,7 +51,7 @@ def stream(
         with devices.placed(device):
             if device is not None:
                 compile_full_rule(there.context)
-            chunk = stages.run_chunk(there, ids, heartbeat)
+            chunk = stages.run_chunk(there, ids, heartbeat, num_examples)
             if ids == audited:
                 audit.check_runs(there, chunk)
             return reduce(there, chunk)

@@ -1,6 +1,6 @@
 """Quantiles to a few digits, from counts that add up over chunks and do not grow with the number of runs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,11 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, numbers: np.ndarray, digits: int) -> "Counts":
-        distinct, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
-        return _summed(rounded(distinct, digits), counts)
+        return cls.of_distinct(*np.unique(numbers[np.isfinite(numbers)], return_counts=True), digits)
+
+    @staticmethod
+    def of_distinct(rising: np.ndarray, counts: np.ndarray, digits: int) -> "Counts":
+        return _summed(rounded(rising, digits), counts.astype(np.int64))
 
     def plus(self, other: "Counts") -> "Counts":
         numbers, counts = (np.concatenate(pair) for pair in zip(self, other))
@@ -37,10 +40,11 @@ def quantiles(numbers: np.ndarray, digits: int) -> list[float]:
     return rounded(finite[_ranks(len(finite))], digits).tolist() if len(finite) else []
 
 
-def rounded(numbers: np.ndarray, digits: int) -> np.ndarray:
-    numbers = numbers.astype(float)
-    unit = 10.0 ** (np.floor(np.log10(np.maximum(np.abs(numbers), 1e-300))) + 1 - digits)
-    return np.round(numbers / unit) * unit + 0.0
+def rounded(numbers: Any, digits: int) -> Any:
+    """The array may be NumPy's or JAX's."""
+    xp, numbers = numbers.__array_namespace__(), numbers.astype(float)
+    unit = 10.0 ** (xp.floor(xp.log10(xp.maximum(xp.abs(numbers), 1e-300))) + 1 - digits)
+    return xp.round(numbers / unit) * unit + 0.0
 
 
 def _ranks(count: int) -> np.ndarray:

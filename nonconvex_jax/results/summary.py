@@ -10,6 +10,8 @@ import numpy as np
 from nonconvex_jax.core import checks
 from nonconvex_jax.core.codes import Outcome, Reason, Status, Trouble
 from nonconvex_jax.core.records import Columns, PyTree, join_rows, nested, part_of, take_rows
+from nonconvex_jax.engine.twins import Twins
+from nonconvex_jax.methods.guard import SHORTENED
 from nonconvex_jax.points.table import PointTable, merge
 from nonconvex_jax.problem.layout import Layout
 from nonconvex_jax.results import quantiles, report, tables
@@ -43,7 +45,8 @@ class Totals(NamedTuple):
     shortened: np.ndarray | None = None  # See `Study.shortened`.
 
     @classmethod
-    def of(cls, study: Study, table: PointTable, first_run: int) -> "Totals":
+    def of(cls, study: Study, table: PointTable, runs: np.ndarray) -> "Totals":
+        """`runs` has the number of each of the study's."""
         fate = np.where(study.is_cut_off, 1, 2 * (study.outcome >= Outcome.NOT_CONVERGED.value))
         codes, counts = np.unique(3 * study.num_steps.astype(np.int64) + fate, return_counts=True)
         reasons = np.bincount(study.reason, minlength=max(Reason) + 1)
@@ -54,14 +57,43 @@ class Totals(NamedTuple):
             *_histogram(codes // 3, counts[:, None] * (codes[:, None] % 3 == np.arange(3))),
             report.extremes(study.reason, study.nullity, study.counts_are_bounds, study.resolution),
             np.zeros((), np.int64),
-            table._replace(first_run=table.first_run + first_run),
-            study.columns(rows) | {"run": rows + first_run},
+            table._replace(first_run=runs[table.first_run]),
+            study.columns(rows) | {"run": runs[rows]},
             {
                 name: quantiles.Counts.of(getattr(study, name), digits)
                 for name, digits in quantiles.DIGITS.items()
             },
             study.shortened and np.array(study.shortened),
         )
+
+    def with_twins(self, twins: Twins, labels: np.ndarray) -> "Totals":
+        """With those clear minima too. `labels` has the table's row for each run that is counted already."""
+        leaders = np.flatnonzero(twins.counts)
+        if not len(leaders):
+            return self
+        reasons, statuses, num_runs = self.reasons.copy(), self.statuses.copy(), self.table.num_runs.copy()
+        reasons[Reason.POSITIVE_CURVATURE] += twins.counts.sum()
+        np.add.at(num_runs, labels[leaders], twins.counts[leaders])
+        endings, counts = twins.distinct(
+            lambda runs: runs["num_steps"].astype(np.int64) << 8 | runs["status"]
+        )
+        steps, status = np.divmod(endings, 256)
+        np.add.at(statuses, status, counts)
+        fates = counts[:, None] * ((status == Status.MAX_STEPS)[:, None] == np.arange(3))
+        extremes = np.maximum(self.extremes, [-np.inf, 0, 0, twins.largest("resolution")])
+        ends, shortened = dict(self.ends or {}), self.shortened
+        for name, digits in quantiles.DIGITS.items():
+            found = twins.distinct(lambda runs: quantiles.rounded(runs[name], digits))  # noqa: B023
+            ends[name] = ends[name].plus(quantiles.Counts.of_distinct(*found, digits))
+        if shortened is not None:
+            times, counts = twins.distinct(lambda runs: runs[f"counters/{SHORTENED}"])
+            shortened = shortened + [times.astype(np.int64) @ counts, counts[times > 0].sum()]
+        return Totals(
+            reasons,
+            statuses,
+            *_histogram(np.append(self.steps, steps), np.vstack([self.step_counts, fates])),
+            extremes, self.num_dropped, self.table._replace(num_runs=num_runs), self.sample, ends, shortened,
+        )  # fmt: skip
 
     def plus(self, later: "Totals") -> "Totals":
         sample = join_rows([self.sample, later.sample])

@@ -3,6 +3,6 @@
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.ends import judge_ends, lower_point_beside
 from nonconvex_jax.verdicts.examining import judge_point
-from nonconvex_jax.verdicts.screening import Journeys
+from nonconvex_jax.verdicts.screening import Journeys, screen
 
-__all__ = ["Context", "Journeys", "judge_ends", "judge_point", "lower_point_beside"]
+__all__ = ["Context", "Journeys", "judge_ends", "judge_point", "lower_point_beside", "screen"]

@@ -27,13 +27,15 @@ class Judged(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def judge_ends(context: Context, runs: Journeys, count: int) -> Judged:
-    """Judge the first `count` runs."""
-    seen, dtype = screen(context, runs, count), context.problem.layout.dtype
+def judge_ends(context: Context, runs: Journeys, count: int, seen: Screened | None = None) -> Judged:
+    """Judge the first `count` runs, which may have been `seen` by the screen already."""
+    seen, dtype = seen or screen(context, runs, count), context.problem.layout.dtype
     if seen.certificate is None:
         findings, rows = Findings.blank(count, dtype), np.arange(count)
     else:
-        certified = transfers.fetch(seen.certificate._replace(trace=None, level=None), count)._asdict()
+        certified = transfers.fetch(
+            seen.certificate._replace(trace=None, level=None, place=None), count
+        )._asdict()
         findings = Findings.among(certified | {"index": np.broadcast_to(np.int32(0), count)})
         rows = _uncertified(context, runs, seen, findings)
     if not len(rows):

@@ -46,6 +46,7 @@ class Certificate(NamedTuple):
     resolution: Any
     trace: Any  # Of the Hessian.
     level: Any  # The value at the critical point.
+    place: Any  # Two words. Isolated minima that agree in them are the same point.
 
 
 class _Chord(NamedTuple):
@@ -80,8 +81,8 @@ class _Chord(NamedTuple):
         first = offset, zero, no, zero if rescale else (), one, ~no, jnp.int32(0)
         return lax.while_loop(lambda carry: carry[5], step, first)[:3]
 
-    def pulls_back(self, centre: jax.Array, creep: jax.Array) -> jax.Array:
-        """Whether the one Hessian holds wherever the critical point may be."""
+    def pulls_back(self, centre: jax.Array, creep: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Whether the one Hessian holds wherever the critical point may be, and how well that is known."""
         probes = jnp.asarray(probe_vectors(3, self.problem.layout))
         # Inverse iteration finds the softest direction, however little of it the probe has.
         noise = self.inverse.noise * probes[0]
@@ -96,7 +97,7 @@ class _Chord(NamedTuple):
             return jnp.max(jnp.abs(self.inverse.miss(self.grad(centre + sign * push), sign * push)))
 
         misses = lax.map(worst_miss, jnp.array([1, -1], centre.dtype))
-        return jnp.all(misses <= jnp.max(jnp.abs(push)) / 10)
+        return jnp.all(misses <= jnp.max(jnp.abs(push)) / 10), doubt
 
     def is_on_manifold(self, centre: jax.Array) -> jax.Array:
         # Far enough that the slope of a faint quartic stands above the noise.
@@ -126,7 +127,9 @@ class _Chord(NamedTuple):
         count, layout = len(saturation.SHARES), self.problem.layout
         shares = jnp.asarray(np.pad(saturation.SHARES, (0, 3), "edge"), layout.dtype)
         nudges = np.pad(probe_vectors(3, layout), [(count, 0), (0, 0)])
-        grads = lax.map(lambda row: self.grad(centre + row[0] * way_back + 2 * self.ulps * row[1]), (shares, nudges))
+        grads = lax.map(
+            lambda row: self.grad(centre + row[0] * way_back + 2 * self.ulps * row[1]), (shares, nudges)
+        )
         magnified = jnp.max(jnp.abs(grads[count:] - grads[count - 1]), axis=0)
         return jnp.any(saturation.wakes(jnp.abs(grads[:count]), self.inverse.noise, magnified))
 
@@ -149,7 +152,9 @@ def certify(problem: Problem, case: Case) -> Certificate:
         return seen, nearer, turn + 1, going, jnp.where(goes_finer, _FINER, fineness)
 
     zero, no = jnp.zeros((), case.x.dtype), jnp.bool_(False)
-    blank = Certificate(jnp.int32(OPEN), zero, zero, zero, jnp.int32(0), no, zero, zero, zero)
+    blank = Certificate(
+        jnp.int32(OPEN), zero, zero, zero, jnp.int32(0), no, zero, zero, zero, jnp.zeros(2, np.uint32)
+    )
     return lax.while_loop(lambda carry: carry[3], attempt, (blank, case.x, jnp.int32(0), ~no, zero + 1))[0]
 
 
@@ -176,7 +181,8 @@ def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array
     centre, creep, is_critical = chord.settle(0 * moved, np.finfo(layout.dtype).precision + 2, rescale=False)
     is_near = (jnp.linalg.norm(moved + centre) <= case.max_distance) & jnp.isfinite(point.value)
     is_near &= jnp.all(case.length * jnp.abs(moved + centre) <= case.max_lag)
-    is_minimum = lax.cond(is_critical & is_near, chord.pulls_back, lambda *_: jnp.bool_(False), centre, creep)
+    untested = jnp.bool_(False), jnp.ones((), layout.dtype)
+    is_minimum, doubt = lax.cond(is_critical & is_near, chord.pulls_back, lambda *_: untested, centre, creep)
     found = inverse.spectrum(is_minimum)
     is_minimum &= found.is_clear
     if layout.size > 1:
@@ -189,7 +195,24 @@ def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array
     counts = found.nullity, found.counts_are_bounds
     kind_of_minimum = jnp.where(found.nullity > 0, Reason.NO_DESCENT_FOUND, Reason.POSITIVE_CURVATURE)
     reason = jnp.where(is_minimum, kind_of_minimum, OPEN).astype(jnp.int32)
-    level = problem.value(case.x + case.length * centre)
-    seen = Certificate(reason, point.value, grad_norm, lowest, *counts, resolution, inverse.trace, level)
+    end = case.x + case.length * centre
+    # A cell this small lies within the reach over which the Hessian was seen to hold.
+    place = _cell(end, 4 * case.length * doubt / math.sqrt(layout.size))
+    seen = Certificate(
+        reason, point.value, grad_norm, lowest, *counts, resolution, inverse.trace, problem.value(end), place
+    )
     is_cut_short = is_near & ~is_critical & (found.nullity > 0)
-    return _Attempt(seen, problem.nearest(case.x + case.length * centre), is_nearer, is_cut_short)
+    return _Attempt(seen, problem.nearest(end), is_nearer, is_cut_short)
+
+
+def _cell(x: jax.Array, most: jax.Array) -> jax.Array:
+    """A hash, of 64 bits, of the cell that `x` is in. Its side is a power of two, and at most `most`."""
+    limits = np.finfo(x.dtype)
+    exponent = jnp.maximum(most, limits.tiny).view(f"u{x.itemsize}") >> limits.nmant << limits.nmant
+    side = exponent.view(x.dtype)
+    cell = jnp.append(jnp.round(x / side), side)
+    words = lax.bitcast_convert_type(jnp.where(cell == 0, 0, cell), np.uint32).ravel()
+    mixed = words ^ np.random.default_rng(0).integers(2**32, size=(2, len(words)), dtype=np.uint32)
+    for factor in np.uint32([0x85EB_CA6B, 0xC2B2_AE35]):  # MurmurHash3's.
+        mixed = (mixed ^ (mixed >> 16)) * factor
+    return jnp.sum(mixed ^ (mixed >> 16), axis=1, dtype=np.uint32)

@@ -24,7 +24,9 @@ def wakes(changes: Any, noise: Any, magnified: Any) -> Any:
     """
     xp = changes.__array_namespace__()
     early, peak = xp.max(changes[..., :2, :], axis=-2), xp.max(changes, axis=-2)
-    return (early - noise < SHARES[0] ** _MAX_ORDER * peak) & (peak > 4096 * noise) & ~(peak < 256 * magnified)
+    return (
+        (early - noise < SHARES[0] ** _MAX_ORDER * peak) & (peak > 4096 * noise) & ~(peak < 256 * magnified)
+    )
 
 
 def is_saturated(region: Region, way_back: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -22,4 +22,15 @@ from nonconvex_jax.backends.native.programs import Processor
 from nonconvex_jax.backends.native.rows import map_rows
 from nonconvex_jax.backends.native.values import NoRule
 
-__all__ = ["KNOWN", "MAX_WIDTH", "Cpu", "NoRule", "Processor", "begin_pool", "gpu", "host", "map_rows", "recorded_blocks"]
+__all__ = [
+    "KNOWN",
+    "MAX_WIDTH",
+    "Cpu",
+    "NoRule",
+    "Processor",
+    "begin_pool",
+    "gpu",
+    "host",
+    "map_rows",
+    "recorded_blocks",
+]

@@ -67,7 +67,9 @@ class Array:
         if len(cells) and cells.tobytes() == cells[0].tobytes() * len(cells):
             entry = [code.number(cell, kind) for cell in cells[0]]
             return cls(shape, dtype, lambda _: entry[0] if count == 1 else Pair(*entry), (), code=code)
-        return cls.in_memory(shape, Memory(code, dtype, len(cells), False, code.argument(cells, cells.nbytes)), code.root)
+        return cls.in_memory(
+            shape, Memory(code, dtype, len(cells), False, code.argument(cells, cells.nbytes)), code.root
+        )
 
     @property
     def size(self) -> int:

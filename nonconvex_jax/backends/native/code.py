@@ -28,7 +28,18 @@ class Scope:
     copies: Of it in the machine code, once LLVM has unrolled its loop.
     """
 
-    __slots__ = ("bit", "copies", "depth", "is_divided", "is_open", "known", "lines", "mask", "parent", "repeats")
+    __slots__ = (
+        "bit",
+        "copies",
+        "depth",
+        "is_divided",
+        "is_open",
+        "known",
+        "lines",
+        "mask",
+        "parent",
+        "repeats",
+    )
 
     def __init__(self, parent: Any = None, repeats: bool = False) -> None:
         self.parent, self.repeats, self.is_open = parent, repeats, True

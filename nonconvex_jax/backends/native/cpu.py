@@ -16,7 +16,7 @@ class Cpu(NamedTuple):
 
     width: int
 
-    def code(self) -> Code:
+    def code(self, is_hot: bool) -> Code:
         return Code(self.width, machine.host())
 
     def load(self, code: Code) -> "_Program":

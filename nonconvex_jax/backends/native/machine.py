@@ -91,13 +91,18 @@ def assembly(text: str, target: Target) -> str:
 def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
     with parsed(text, target) as (module, machine, _):
         # The writer has hoisted, shared and unrolled already. LLVM's full pipeline would only take longer.
-        with llvm.create_new_module_pass_manager() as passes:
-            passes.add_sroa_pass()
-            passes.add_aggressive_dce_pass()
-            passes.add_simplify_cfg_pass()
-            with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
-                passes.run(module, builder)
+        optimize(module, machine, "sroa aggressive_dce simplify_cfg")
         yield module, machine
+
+
+def optimize(module: Any, machine: Any, names: str) -> None:
+    with (
+        llvm.create_new_module_pass_manager() as passes,
+        llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder,
+    ):
+        for name in names.split():
+            getattr(passes, f"add_{name}_pass")()
+        passes.run(module, builder)
 
 
 @contextlib.contextmanager

@@ -63,7 +63,10 @@ class Memory:
     @property
     def pointer(self) -> Value:
         if self._pointer is None:
-            cell, self.is_for_team = self.code.type_of(self._cell, self.varying), self.code.is_for_team(self.size)
+            cell, self.is_for_team = (
+                self.code.type_of(self._cell, self.varying),
+                self.code.is_for_team(self.size),
+            )
             self._pointer = self.code.room(cell, self.size * self._count, self.size, self.num_bytes)
         return self._pointer
 
@@ -95,7 +98,7 @@ class Memory:
         code = self.code
         cell = code.spread(cell, code.scope) if self.varying else cell
         if code.is_vector(self.varying) and self._kind != BOOL:
-            # Or else LLVM makes a masked store of a choice with the old entry, which is very slow on AMD's chips.
+            # Or else LLVM turns a choice with the old entry into a masked store, which is slow on AMD chips.
             cell = code.here(f"freeze {cell}", cell.dtype, varying=True)
         if code.is_vector(address.varying):
             self._declare("scatter", "void", f"{cell.type}, {address.type}, i32, {{flags}}")

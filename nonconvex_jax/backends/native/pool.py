@@ -79,12 +79,12 @@ def _words(run: PyTree) -> list[jax.Array]:
 def _compiled(
     kind: Any, size: int, dtype: np.dtype, processor: Processor
 ) -> tuple[programs.Program, list[Any], Any]:
-    pool = Pool(processor.code(), kind, jax.ShapeDtypeStruct((size,), dtype))
+    pool = Pool(processor.code(is_hot=True), kind, jax.ShapeDtypeStruct((size,), dtype))
     return processor.load(pool.write()), *jax.tree.flatten(pool.end_shapes)
 
 
 class Pool:
-    """Writes the kernel. On a GPU, each thread or team runs it as a pool of one lane, and all share the queue."""
+    """Writes the kernel. On a GPU, each thread or team is a pool of one lane, and all share the queue."""
 
     def __init__(self, code: Code, kind: Any, start: Any) -> None:
         tracer, item = programs.Tracer(kind, code), [start, jax.ShapeDtypeStruct((), np.uint32)]

@@ -27,13 +27,14 @@ class Program(Protocol):
         """The call on those arrays, for up to that many runs at once. Its arena lasts from call to call."""
 
 
-class Processor(Protocol):
-    """What a kernel is written for, and where its tables are kept. It is hashable."""
+class Processor(Hashable, Protocol):
+    """What a kernel is written for, and where its tables are kept."""
 
     @property
     def width(self) -> int: ...
 
-    def code(self) -> Code: ...
+    def code(self, is_hot: bool) -> Code:
+        """A kernel `is_hot` if it is worth a longer compilation."""
 
     def load(self, code: Code) -> Program: ...
 
@@ -62,12 +63,18 @@ def as_argument(array: Any, dtype: Any) -> Any:
     """Keys become their words. An array that is on a device stays there."""
     if not isinstance(dtype, np.dtype):
         return jax.random.key_data(array)
-    return array if isinstance(array, jax.Array) and array.dtype == dtype else np.asarray(array, dtype, order="C")
+    return (
+        array
+        if isinstance(array, jax.Array) and array.dtype == dtype
+        else np.asarray(array, dtype, order="C")
+    )
 
 
 def as_cells(like: Any) -> tuple[tuple[int, ...], np.dtype]:
     """The shape and the type in which NumPy holds such an array."""
-    return (like.shape, like.dtype) if isinstance(like.dtype, np.dtype) else ((*like.shape, 2), np.dtype("u4"))
+    return (
+        (like.shape, like.dtype) if isinstance(like.dtype, np.dtype) else ((*like.shape, 2), np.dtype("u4"))
+    )
 
 
 class Tracer:

@@ -19,7 +19,7 @@ Function = Callable[[PyTree, PyTree], PyTree]  # Of the shared arguments and a r
 
 
 def map_rows(function: Function, shared: PyTree, rows: PyTree, count: int, processor: Processor) -> PyTree:
-    """The results for the first `count` rows, and perhaps for more. There must be a width of rows at least."""
+    """The results for the first `count` rows, and perhaps more. There must be a width of rows at least."""
     given, (leaves, structure) = programs.Shared(shared), jax.tree.flatten(rows)
     types = tuple((leaf.shape[1:], jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in leaves)
     program, shapes, result = _compiled(function, given.kind, structure, types, processor)
@@ -53,7 +53,9 @@ def _transpose(first: Value, tables: list[Memory], tile: Results, to_lanes: bool
             column = rows.row(first, varying=True)
             (lanes if to_lanes else column).store(0, (column if to_lanes else lanes).read())
         elif rows.size:
-            with code.loop(0, code.width) if code.width > 1 else contextlib.nullcontext(first.like(0)) as lane:
+            with (
+                code.loop(0, code.width) if code.width > 1 else contextlib.nullcontext(first.like(0)) as lane
+            ):
                 if to_lanes:
                     programs.row_to_lane(lanes, lane, rows, first + lane)
                 else:
@@ -64,6 +66,9 @@ def _transpose(first: Value, tables: list[Memory], tile: Results, to_lanes: bool
 def _compiled(
     function: Function, kind: Any, structure: Any, types: Any, processor: Processor
 ) -> tuple[programs.Program, list[Any], Any]:
-    code, row = processor.code(), structure.unflatten([jax.ShapeDtypeStruct(*pair) for pair in types])
+    code, row = (
+        processor.code(is_hot=False),
+        structure.unflatten([jax.ShapeDtypeStruct(*pair) for pair in types]),
+    )
     shapes = write(code, function, kind, row)
     return processor.load(code), *jax.tree.flatten(shapes)

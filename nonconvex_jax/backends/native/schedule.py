@@ -1,6 +1,6 @@
 """Loops over arrays: which axes are unrolled, which sums share a pass, and in what order jobs run.
 
-The order in which a sum adds its terms depends on shapes and the team, so a run has the same bits at any width.
+The order in which a sum adds its terms depends on shapes and the team, so no bit depends on the width.
 """
 
 import contextlib
@@ -58,7 +58,7 @@ class _Axis(NamedTuple):
 def _over_axes(
     code: Code, region: Scope, extents: Shape, tiles: Sequence[int] = (), group: int | None = 1
 ) -> Iterator[list[list[Place]]]:
-    """Yields the places of one turn along each axis. A team deals the turns to groups of threads, if given."""
+    """Yields the places of one turn along each axis. With a `group`, a team divides the turns."""
     axes = [_Axis(region, *pair) for pair in zip(extents, tiles or itertools.repeat(1))]
     with contextlib.ExitStack() as loops:
         if code.team > 1 and group and axes:
@@ -230,7 +230,10 @@ class Sweep(Job):
         """Over the summed loops that have no counter yet. The next covers `span` entries from `start`."""
         if not self.summed:
             return self._with_terms(cells, [None] * len(cells), [])
-        code, extents = self.code, self.summed if self.group == 1 else (-(-math.prod(self.summed) // self.group),)
+        code, extents = (
+            self.code,
+            self.summed if self.group == 1 else (-(-math.prod(self.summed) // self.group),),
+        )
         extent = extents[len(counters)]
         span = span or extent
         step = 1 if span <= _SUM_BLOCK else _block(span)

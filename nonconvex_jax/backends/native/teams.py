@@ -1,7 +1,7 @@
 """How the threads of a GPU share one run.
 
-All threads of a team take the same path, and each computes the run's scalars and short arrays for itself. They
-divide the turns of each loop over a longer array, and wait for each other before and after it.
+All threads of a team take the same path, and each computes the run's scalars and short arrays for itself.
+They divide the turns of each loop over a longer array, and wait for each other before and after it.
 """
 
 import contextlib

@@ -67,7 +67,8 @@ def run_experiment(
     sink = sink_type(experiment, schema)
     for part in processes.gathered(iter(()) if file is None else file.parts(), experiment.plan):
         sink.add(part)
-    with contextlib.closing(streaming.stream(experiment, sink.reduce, progress, sink.count, audits)) as own:
+    own = streaming.stream(experiment, sink.reduce, progress, sink.count, audits, sink.num_examples)
+    with contextlib.closing(own):
         try:
             for part in processes.gathered(own, experiment.plan):
                 if file is not None:

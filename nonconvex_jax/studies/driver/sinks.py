@@ -11,10 +11,11 @@ from nonconvex_jax.core.records import Columns, take_rows
 from nonconvex_jax.engine import auxiliary, stages
 from nonconvex_jax.engine.chunk import Chunk
 from nonconvex_jax.engine.experiment import Experiment, Request
+from nonconvex_jax.engine.source import take_ids
 from nonconvex_jax.points.locating import locate
 from nonconvex_jax.results.schema import Schema
 from nonconvex_jax.results.study import Study
-from nonconvex_jax.results.summary import Summary, Totals
+from nonconvex_jax.results.summary import SAMPLE_PER_REASON, Summary, Totals
 from nonconvex_jax.studies.driver.origin import Rerun
 
 R = TypeVar("R", bound=Study | Summary)
@@ -27,6 +28,7 @@ class Sink(abc.ABC, Generic[R]):
     """Takes chunks in order. `count` is the number of runs that it has taken."""
 
     keep: ClassVar[str]
+    num_examples: ClassVar[int | None] = None  # Of clear minima in a chunk, past which twins may be left out.
 
     def __init__(self, experiment: Experiment, schema: Schema) -> None:
         self.count, self._schema, self._origin = 0, schema, Rerun(experiment)
@@ -87,18 +89,20 @@ class EveryRun(Sink[Study]):
 
 
 class OnlyTotals(Sink[Summary]):
-    keep = "summary"
+    keep, num_examples = "summary", SAMPLE_PER_REASON
     _totals: Any = None
 
     def reduce(self, experiment: Experiment, chunk: Chunk) -> Columns:
-        first = chunk.ids[0]
-        table, _ = locate(
+        runs = take_ids(chunk.ids, np.arange(len(chunk.ids)))
+        table, labels = locate(
             experiment.context,
             chunk.params,
             chunk.findings,
-            lambda rows: stages.starts(experiment, first + rows),
+            lambda rows: stages.starts(experiment, runs[rows]),
         )
-        totals = Totals.of(Study.from_columns(chunk.columns(), Schema(*self._schema[:2])), table, first)
+        totals = Totals.of(Study.from_columns(chunk.columns(), Schema(*self._schema[:2])), table, runs)
+        if chunk.twins is not None:
+            totals = totals.with_twins(chunk.twins, labels)
         return totals._replace(
             sample=totals.sample | auxiliary.columns(experiment, totals.sample["params"])
         ).columns()

@@ -4,12 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from natively import FAST
 
 import nonconvex_jax as ncj
 from nonconvex_jax.backends.native import machine
-
-pytestmark = pytest.mark.skipif(FAST != "native", reason="needs a CPU")
 
 TIMES = np.linspace(0, 3, 150, dtype=np.float32)
 
@@ -34,10 +31,16 @@ def test_new_data_and_settings_write_no_new_code(monkeypatch):
     def study(frequency, step_size):
         starts, signal = ncj.normal((6,), frequency), np.sin(frequency * TIMES)
         return ncj.run_study(
-            tones, ncj.gd(step_size), starts=starts, num_starts=64, args=(signal,), max_steps=9
+            tones,
+            ncj.gd(step_size),
+            starts=starts,
+            num_starts=64,
+            args=(signal,),
+            max_steps=9,
+            backend="native",
         )
 
     first = study(2.0, 0.1)
-    monkeypatch.setattr(machine, "Loaded", None)
+    monkeypatch.setattr(machine, "parsed", None)
     second = study(1.5, 0.05)
     assert second.settings.backend == "native" and (first.value != second.value).all()

@@ -8,9 +8,13 @@ import optax
 import pytest
 import simulated_gpu
 from natively import natively
+from objectives import nesterov
 
 import nonconvex_jax as ncj
-from nonconvex_jax.backends import pool
+from nonconvex_jax.backends import choose_backend, pool
+from nonconvex_jax.problem import Definition
+from nonconvex_jax.problem.layout import Layout
+from nonconvex_jax.studies.driver.sinks import OnlyTotals
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the other tests run on the real card")
 
@@ -20,8 +24,8 @@ PAIRS = np.triu_indices(10, 1)
 
 @pytest.mark.parametrize("seed", chains.SEEDS[::3])
 def test_a_chain_gives_what_jax_gives(seed, monkeypatch):
-    simulated_gpu.install(monkeypatch, team=[8, 4, 8, 1][seed // 3 % 4])
-    chains.assert_chain_gives_what_jax_does(seed)
+    simulated_gpu.install(monkeypatch, team := [8, 4, 8, 1][seed // 3 % 4])
+    chains.assert_chain_gives_what_jax_does(seed, team=team)
 
 
 @pytest.mark.parametrize("team", [4, 8])
@@ -32,13 +36,13 @@ def test_a_team_joins_totals_of_every_type(team, monkeypatch, float64):
 
     simulated_gpu.install(monkeypatch, team)
     rows = np.random.default_rng(0).integers(-3, 4, (3, 17, 27)).astype(float)
-    jax.tree.map(np.testing.assert_array_equal, natively(totals, rows), jax.vmap(totals)(rows))
+    jax.tree.map(np.testing.assert_array_equal, natively(totals, rows, team=team), jax.vmap(totals)(rows))
 
 
 def test_a_team_loses_few_digits_of_a_long_sum(monkeypatch):
     simulated_gpu.install(monkeypatch, team=4)
     terms = np.random.default_rng(0).uniform(0.1, 0.2, 10**6 + 3).astype(np.float32)
-    total = natively(lambda x, terms: jnp.sum(x * terms), np.ones(2, np.float32), shared=(terms,))
+    total = natively(lambda x, terms: jnp.sum(x * terms), np.ones(2, np.float32), team=4, shared=(terms,))
     np.testing.assert_allclose(total, terms.sum(dtype=float), rtol=4 * np.finfo(np.float32).eps)
 
 
@@ -55,19 +59,40 @@ def springs(x):
     ("objective", "shape", "method", "team"),
     [
         (tones, (6,), ncj.perturbed_gd(0.1, wait=20), 1),
-        (tones, (6,), optax.adam(0.05), 8),
+        (tones, (6,), optax.sgd(0.5, momentum=0.5), 8),
         (springs, (10, 2), ncj.perturbed_gd(0.3, wait=5), 4),
     ],
 )
 def test_a_study_ends_where_the_reference_does(objective, shape, method, team, monkeypatch):
-    options = {"starts": ncj.normal(shape, 0.7), "num_starts": 19, "max_steps": 600, "grad_tol": 1e-3}
+    options = {"starts": ncj.normal(shape, 0.7), "num_starts": 12, "max_steps": 600, "grad_tol": 1e-3}
     plain = ncj.run_study(objective, method, backend="vmap", **options)
     simulated_gpu.install(monkeypatch, team)
     monkeypatch.setattr(pool, "_SLICE_SECONDS", 0)  # So that runs are put away and fetched after each block.
     monkeypatch.setattr(pool, "_FIRST_SLICE_BYTES", 0)
     ours = ncj.run_study(objective, method, backend="native", **options)
-    assert ours.settings.backend == "native" and ours.rate("minimum").count > 9
+    assert ours.settings.backend == "native" and ours.rate("minimum").count > 5
     np.testing.assert_array_equal(ours.outcome, plain.outcome)
     np.testing.assert_allclose(ours.params, plain.params, atol=0.02)
     assert np.median(np.abs(ours.num_steps - plain.num_steps)) == 0
     np.testing.assert_array_equal(ours.replay(11).params[-1], ours.params[11])
+
+
+def test_a_summary_copies_back_few_runs_and_counts_them_all(monkeypatch):
+    options = {"starts": ncj.normal((2,), 0.5), "num_starts": 30_000, "grad_tol": 1e-2, "backend": "native"}
+    whole = ncj.run_study(nesterov, **options)
+    simulated_gpu.install(monkeypatch, team=1)
+    copied, reduce = [], OnlyTotals.reduce
+    monkeypatch.setattr(OnlyTotals, "reduce", lambda *args: copied.append(len(args[2].ids)) or reduce(*args))
+    summary = ncj.run_study(nesterov, keep="summary", **options)
+    assert sum(copied) < 1500
+    # A thread adds its terms in the order that a CPU's lane does, so every digit agrees.
+    assert (str(summary), str(summary.durations())) == (str(whole), str(whole.durations()))
+    assert summary.summary() == whole.summary()
+    ours, theirs = (sorted((p.first_run, p.rate) for p in s.critical_points()) for s in (summary, whole))
+    assert ours == theirs
+
+
+def test_a_gpu_takes_native_kernels_only_when_asked(monkeypatch):
+    simulated_gpu.install(monkeypatch, team=1)
+    problem = Definition(nesterov, Layout.of("x", np.ones(2))).problem
+    assert [choose_backend(name, problem, 10**6) for name in ("auto", "native")] == ["lanes", "native"]

@@ -137,8 +137,9 @@ def test_the_accelerator_programs_give_the_same_answers_and_lower_for_cuda_and_t
 @pytest.mark.as_shipped
 @pytest.mark.gpu
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-def test_a_gpu_gives_the_outcomes_of_a_cpu():
-    options = {"starts": ncj.normal((2,), 0.5), "num_starts": 100_000, "grad_tol": 1e-2}
+@pytest.mark.parametrize("backend", ["auto", "native"])
+def test_a_gpu_gives_the_outcomes_of_a_cpu(backend):
+    options = {"starts": ncj.normal((2,), 0.5), "num_starts": 100_000, "grad_tol": 1e-2, "backend": backend}
     gpu, cpu = (
         ncj.run_study(nesterov, ncj.gd(0.1), devices=jax.devices(kind), **options) for kind in ("gpu", "cpu")
     )

@@ -69,6 +69,17 @@ def test_a_summary_says_what_the_whole_study_says(unbroken, tmp_path):
     assert str(ncj.load(tmp_path / "summary.npz").critical_points()) == str(summary.critical_points())
 
 
+@pytest.mark.parametrize("gap", [1e-3, 1e-9])
+def test_a_summary_keeps_close_minima_apart(gap, float64):
+    def wells(w):
+        return (w[0] - 1) ** 2 + gap**2 * ((w[1] / gap) ** 2 - 1) ** 2 / 8
+
+    starts = np.random.default_rng(0).uniform(-1, 1.5, (3000, 2)) * [1, gap]
+    points = ncj.run_study(wells, ncj.gd(0.2), starts=starts, keep="summary").critical_points()
+    found = sorted((np.sign(point.params[1]), point.rate.count) for point in points)
+    assert found == [(-1, (starts[:, 1] < 0).sum()), (1, (starts[:, 1] > 0).sum())]
+
+
 def test_counts_and_starts_stay_right_past_32_bits(monkeypatch):
     """Pretends that the first 2^32 - 500 runs were made, all ending at minima."""
     before = run(keep="summary", num_starts=COUNT).totals

@@ -1,4 +1,4 @@
-"""The NVIDIA target: `code` writes a thread's function, `ptx` compiles it, and `card` and `processor` run it."""
+"""The NVIDIA target: `code` writes a kernel, `ptx` compiles it, and `card` and `processor` run it."""
 
 from nonconvex_jax.backends.native.gpu.card import card_of, obstacle
 from nonconvex_jax.backends.native.gpu.processor import Gpu

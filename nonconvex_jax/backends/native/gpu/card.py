@@ -56,7 +56,7 @@ class Card:
         return kernel, each * self._num_processors
 
     def launch(self, kernel: Any, num_blocks: int, block_size: int, arguments: np.ndarray) -> None:
-        """`arguments` holds the address of each. This waits for the kernel, and releases the GIL meanwhile."""
+        """`arguments` holds the address of each. This waits for the kernel, without the GIL."""
         with self._current():
             shape = num_blocks, 1, 1, block_size, 1, 1
             _call("cuLaunchKernel", kernel, *shape, 0, _OWN_STREAM, address(arguments), 0)

@@ -14,8 +14,9 @@ TARGET = Target("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
 BARRIER = "call void @llvm.nvvm.barrier0()"
 
 _THREADS_IF_ALONE = 64  # In a block, where each has a run of its own.
-_MAX_UNROLLED = 2048  # Instructions. An array stays in registers only if every loop over it is unrolled.
-_MAX_REGISTERS = 256
+# Instructions. An array stays in registers only if every loop over it is unrolled, which is slow to compile.
+_MAX_UNROLLED, _MAX_UNROLLED_IF_HOT = 256, 2048
+_REGISTERS, _REGISTERS_IF_ALONE = 128, 256  # For each thread, of the 65,536 that its processor has.
 _MAX_STACK_BYTES = 2**14  # The driver sets this aside for every thread that the card could hold.
 _SHARED_BYTES_PER_THREAD, _MAX_SHARED_BYTES = 384, 48 * 2**10
 # A launch takes 4 KiB of arguments. Those are the fastest to read, if all threads read the same entry.
@@ -33,7 +34,8 @@ class ThreadCode(Code):
 
     library_prefix = "__nv_"
 
-    def __init__(self, team: int) -> None:
+    def __init__(self, team: int, is_hot: bool) -> None:
+        self._max_unrolled = _MAX_UNROLLED_IF_HOT if is_hot and team == 1 else _MAX_UNROLLED
         self.team, self.block_size = team, team if team > 1 else _THREADS_IF_ALONE
         self.offsets: list[int | None] = []
         self.copied_bytes = 16
@@ -51,6 +53,7 @@ class ThreadCode(Code):
         if self.copied_bytes + 8 * len(names) > _MAX_ARGUMENT_BYTES:
             raise NoRule(f"a GPU's kernel cannot take {len(self.offsets)} arrays")
         shared_bytes, places = self._team_memory()
+        registers = _REGISTERS_IF_ALONE if self.team == 1 else _REGISTERS
         return "\n".join(
             [
                 f"@shared = internal addrspace(3) global [{shared_bytes} x i8] undef, align 16",
@@ -65,7 +68,7 @@ class ThreadCode(Code):
                 "declare void @llvm.nvvm.barrier0()",
                 *sorted(self.declarations),
                 f'!nvvm.annotations = !{{!0}}\n!0 = !{{ptr @kernel, !"maxntidx", i32 {self.block_size}, '
-                f'!"minctasm", i32 {max(2**16 // (_MAX_REGISTERS * self.block_size), 1)}}}',
+                f'!"minctasm", i32 {max(2**16 // (registers * self.block_size), 1)}}}',
             ]
         )
 
@@ -137,7 +140,7 @@ class ThreadCode(Code):
             yield row
 
     def _loop_hint(self, body: Scope, turns: int, number: int) -> str:
-        if turns == 1 or turns * body.size() > _MAX_UNROLLED:
+        if turns == 1 or turns * body.size() > self._max_unrolled:
             return ""
         body.copies = turns
         self.declarations.add(f'!{number} = distinct !{{!{number}, !{{!"llvm.loop.unroll.full"}}}}')
@@ -157,8 +160,10 @@ class ThreadCode(Code):
             yield
 
     def shuffle(self, word: Value, lane: Value, members: Value) -> Value:
-        """The word that another lane of the warp gives. The bits of `members` name the lanes that take part."""
-        return self.here(f"call i32 @llvm.nvvm.shfl.sync.idx.i32({members}, {word}, {lane}, i32 31)", word.dtype)
+        """The word that another lane of the warp gives. The bits of `members` say which take part."""
+        return self.here(
+            f"call i32 @llvm.nvvm.shfl.sync.idx.i32({members}, {word}, {lane}, i32 31)", word.dtype
+        )
 
 
 def _aligned(num_bytes: int, unit: int) -> int:

@@ -24,8 +24,8 @@ class Gpu(NamedTuple):
     def width(self) -> int:
         return 1
 
-    def code(self) -> ThreadCode:
-        return ThreadCode(self.team)
+    def code(self, is_hot: bool) -> ThreadCode:
+        return ThreadCode(self.team, is_hot)
 
     def load(self, code: Any) -> "_Program":
         return _Program(self.card, code)
@@ -41,7 +41,11 @@ class Gpu(NamedTuple):
 
 class _Program:
     def __init__(self, card: Card, code: ThreadCode) -> None:
-        self._card, self._block_size, self._runs_per_block = card, code.block_size, code.block_size // code.team
+        self._card, self._block_size, self._runs_per_block = (
+            card,
+            code.block_size,
+            code.block_size // code.team,
+        )
         self._kernel, resident = card.load(code.text(), code.block_size, owner=self)
         self._block_bytes = code.arena_bytes * self._runs_per_block
         self._max_blocks = max(min(resident, int(_ARENA_SHARE * card.num_bytes / (self._block_bytes + 1))), 1)
@@ -60,7 +64,10 @@ class _Program:
         listed = [next(each) if constant is None else constant for constant in self._arguments]
         small = [(offset, np.asarray(x)) for offset, x in zip(self._offsets, listed) if offset is not None]
         large = card.put([x for offset, x in zip(self._offsets, listed) if offset is None])
-        copied, pointers = np.zeros(self._copied_bytes, np.uint8), np.array(list(map(card.address, large)), np.uintp)
+        copied, pointers = (
+            np.zeros(self._copied_bytes, np.uint8),
+            np.array(list(map(card.address, large)), np.uintp),
+        )
         table = np.array([address(copied), *(address(pointers) + 8 * np.arange(len(pointers)))], np.uintp)
 
         def call(keep: Any = (large, pointers)) -> None:

@@ -9,10 +9,10 @@ import llvmlite.binding as llvm
 from nonconvex_jax.backends.native import machine
 from nonconvex_jax.backends.native.gpu.code import TARGET, ThreadCode
 
-FULL = False
+# LLVM's full pipeline would hoist whole tables of data out of the loops, into more registers than there are.
 _PASSES = (
-    "global_dead_code_eliminate always_inliner sroa aggressive_dce simplify_cfg loop_simplify lcssa loop_unroll "
-    "simplify_cfg instruction_combine sroa aggressive_dce simplify_cfg post_order_function_attributes"
+    "global_dead_code_eliminate always_inliner sroa aggressive_dce simplify_cfg loop_simplify lcssa "
+    "loop_unroll simplify_cfg instruction_combine sroa aggressive_dce simplify_cfg post_order_function_attributes"
 )
 
 
@@ -20,13 +20,7 @@ def to_ptx(text: str) -> str:
     with machine.parsed(text, TARGET) as (module, gpu, context):
         if f"@{ThreadCode.library_prefix}" in text:
             _link_library(module, context)
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = False
-        with llvm.create_pass_builder(gpu, options) as builder:
-            with builder.getModulePassManager() if FULL else llvm.create_new_module_pass_manager() as passes:
-                for name in () if FULL else _PASSES.split():
-                    getattr(passes, f"add_{name}_pass")()
-                passes.run(module, builder)
+        machine.optimize(module, gpu, _PASSES)
         return gpu.emit_assembly(module)
 
 
