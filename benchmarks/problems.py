@@ -66,4 +66,5 @@ def cases() -> dict[str, Case]:
         "large factorization": Case(
             factorization, ncj.normal((1000, 10), 0.01), 0.3, 1e-4, 8, (large_target,)
         ),
+        "long chain": Case(coupled_wells, ncj.normal((100_000,), 0.5), 0.1, 1e-2, 8),
     }
