@@ -19,27 +19,36 @@ from nonconvex_jax.backends.native.gpu import card, code
 WARP, BLOCKS = 4, 2
 
 # `%sim` points to a thread's number, its block's, the number of blocks, the block's size and its memory.
-# That holds a meeting place for the block and for each thread, a word for each thread, and the shared array.
+# That holds a meeting place for each of eight threads and for the block, a word for each thread,
+# and the shared array.
 _RUNTIME = """
-declare i32 @sched_yield()
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
 define internal void @meet(ptr %memory, i32 %which, i32 %count) {
-  %arrived = getelementptr [2 x i32], ptr %memory, i32 %which
+  %lock = getelementptr [256 x i8], ptr %memory, i32 %which
+  %bell = getelementptr i8, ptr %lock, i32 64
+  %arrived = getelementptr i8, ptr %lock, i32 128
   %round = getelementptr i32, ptr %arrived, i32 1
-  %old = load atomic i32, ptr %round seq_cst, align 4
-  %before = atomicrmw add ptr %arrived, i32 1 seq_cst
+  call i32 @pthread_mutex_lock(ptr %lock)
+  %old = load i32, ptr %round
+  %before = atomicrmw add ptr %arrived, i32 1 monotonic
   %now = add i32 %before, 1
   %last = icmp eq i32 %now, %count
   br i1 %last, label %open, label %wait
 open:
-  store atomic i32 0, ptr %arrived seq_cst, align 4
-  atomicrmw add ptr %round, i32 1 seq_cst
-  ret void
+  store i32 0, ptr %arrived
+  atomicrmw add ptr %round, i32 1 monotonic
+  call i32 @pthread_cond_broadcast(ptr %bell)
+  br label %leave
 wait:
-  call i32 @sched_yield()
-  %new = load atomic i32, ptr %round seq_cst, align 4
+  call i32 @pthread_cond_wait(ptr %bell, ptr %lock)
+  %new = load i32, ptr %round
   %same = icmp eq i32 %new, %old
   br i1 %same, label %wait, label %leave
 leave:
+  call i32 @pthread_mutex_unlock(ptr %lock)
   ret void
 }
 define internal i32 @shuffle(ptr %memory, i32 %thread, i32 %members, i32 %word, i32 %lane, i32 %unused) {
@@ -48,7 +57,7 @@ define internal i32 @shuffle(ptr %memory, i32 %thread, i32 %members, i32 %word, 
   %first = add i32 %warp, %lowest
   %count = call i32 @llvm.ctpop.i32(i32 %members)
   %source = add i32 %warp, %lane
-  %words = getelementptr i8, ptr %memory, i32 1024
+  %words = getelementptr i8, ptr %memory, i32 2304
   %own = getelementptr i32, ptr %words, i32 %thread
   %other = getelementptr i32, ptr %words, i32 %source
   store i32 %word, ptr %own
@@ -58,7 +67,7 @@ define internal i32 @shuffle(ptr %memory, i32 %thread, i32 %members, i32 %word, 
   ret i32 %result
 }
 """.replace("WARP", str(WARP))
-_SHARED_AT, _MEMORY_BYTES = 2048, 2**16
+_SHARED_AT, _MEMORY_BYTES = 2560, 2**16
 
 
 def _for_this_cpu(text):
@@ -81,7 +90,7 @@ def _for_this_cpu(text):
     text = text.replace(header, "\n".join([*lines, enter])).replace("ret void", f"{leave}\nret void")
     for pattern, replacement in [
         (r"call i32 @llvm.nvvm.read.ptx.sreg.(\w+).x\(\)", r"add i32 %\1, 0"),
-        (re.escape(code.BARRIER), "call void @meet(ptr %memory, i32 127, i32 %size)"),
+        (re.escape(code.BARRIER), "call void @meet(ptr %memory, i32 8, i32 %size)"),
         (r"@llvm.nvvm.shfl.sync.idx.i32\(", "@shuffle(ptr %memory, i32 %tid, "),
         ("addrspacecast .*", f"getelementptr i8, ptr %memory, i32 {_SHARED_AT}"),
         (r"(?m)^(@shared|!nvvm|!0 =|declare void @llvm.nvvm).*", ""),

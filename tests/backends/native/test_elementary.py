@@ -109,6 +109,8 @@ def test_draws_have_the_bits_of_jax(draw, dtype):
         # Since 0.12, JAX keeps the digits of 1 - u² that XLA's formula loses in the tails.
         allowed = np.finfo(dtype).eps * (32 * np.abs(theirs) + 2 * np.exp(theirs**2 / 2))
         assert (np.abs(ours - theirs) <= allowed).all()
+    elif draw is jax.random.normal and dtype == np.float64 and jax.__version_info__ >= (0, 11):
+        np.testing.assert_allclose(ours, theirs, rtol=32 * np.finfo(dtype).eps)  # As above, less the tails.
     else:
         np.testing.assert_array_equal(ours, theirs)
 

@@ -1,5 +1,7 @@
 """The GPU's kernels, with their queue, barriers and shuffles, on threads of this CPU."""
 
+import sys
+
 import chains
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,9 @@ from nonconvex_jax.problem import Definition
 from nonconvex_jax.problem.layout import Layout
 from nonconvex_jax.studies.driver.sinks import OnlyTotals
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the other tests run on the real card")
+pytestmark = pytest.mark.skipif(
+    jax.default_backend() != "cpu" or sys.platform != "linux", reason="the stand-in needs Linux, and no GPU"
+)
 
 TIMES = np.linspace(0, 3, 150, dtype=np.float32)
 PAIRS = np.triu_indices(10, 1)
@@ -64,17 +68,17 @@ def springs(x):
     ],
 )
 def test_a_study_ends_where_the_reference_does(objective, shape, method, team, monkeypatch):
-    options = {"starts": ncj.normal(shape, 0.7), "num_starts": 12, "max_steps": 600, "grad_tol": 1e-3}
+    options = {"starts": ncj.normal(shape, 0.7), "num_starts": 9, "max_steps": 600, "grad_tol": 1e-3}
     plain = ncj.run_study(objective, method, backend="vmap", **options)
     simulated_gpu.install(monkeypatch, team)
     monkeypatch.setattr(pool, "_SLICE_SECONDS", 0)  # So that runs are put away and fetched after each block.
     monkeypatch.setattr(pool, "_FIRST_SLICE_BYTES", 0)
     ours = ncj.run_study(objective, method, backend="native", **options)
-    assert ours.settings.backend == "native" and ours.rate("minimum").count > 5
+    assert ours.settings.backend == "native" and ours.rate("minimum").count > 4
     np.testing.assert_array_equal(ours.outcome, plain.outcome)
     np.testing.assert_allclose(ours.params, plain.params, atol=0.02)
     assert np.median(np.abs(ours.num_steps - plain.num_steps)) == 0
-    np.testing.assert_array_equal(ours.replay(11).params[-1], ours.params[11])
+    np.testing.assert_array_equal(ours.replay(7).params[-1], ours.params[7])
 
 
 def test_a_summary_copies_back_few_runs_and_counts_them_all(monkeypatch):

@@ -106,7 +106,9 @@ def factorize():
 
 def test_the_accelerator_programs_give_the_same_answers_and_lower_for_cuda_and_tpu(monkeypatch):
     jax.clear_caches()
-    monkeypatch.setattr("nonconvex_jax.backends.devices.on_cpu", lambda: False)
+    monkeypatch.setattr(
+        "nonconvex_jax.backends.devices.on_cpu", lambda: jax.config.jax_default_device is not None
+    )
     modules, run = {}, Kernel.__call__
 
     def export_and_run(kernel, *args, **static):
