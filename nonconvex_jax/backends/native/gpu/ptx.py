@@ -12,7 +12,8 @@ from nonconvex_jax.backends.native.gpu.code import TARGET, ThreadCode
 # LLVM's full pipeline would hoist whole tables of data out of the loops, into more registers than there are.
 _PASSES = (
     "global_dead_code_eliminate always_inliner sroa aggressive_dce simplify_cfg loop_simplify lcssa "
-    "loop_unroll simplify_cfg instruction_combine sroa aggressive_dce simplify_cfg post_order_function_attributes"
+    "loop_unroll simplify_cfg instruction_combine sroa aggressive_dce simplify_cfg "
+    "post_order_function_attributes"
 )
 
 
