@@ -19,6 +19,7 @@ import jax
 import peers
 import problems
 import races
+import random_data
 import scientific
 import shapes
 from entries import Rows
@@ -65,6 +66,8 @@ def sections(options: argparse.Namespace) -> dict[str, Callable[[], Rows]]:
         "shapes": lambda: (
             (name, shapes.race(case, options.budget)) for name, case in shapes.cases().items()
         ),
+        "instances": lambda: random_data.race_instances(options.budget),
+        "minibatches": lambda: random_data.race_batched(options.budget),
         "audit": shapes.audit_shares,
         "points": lambda: entries.single_points((100,) if options.quick else (10, 100, 10_000)),
         "growth": lambda: entries.growth(10**6),
@@ -93,6 +96,7 @@ def targets(results: Results) -> Iterator[tuple[str, float, float, bool]]:
     agreements = [
         row["agreement"] for rows in results.values() for row in rows.values() if "agreement" in row
     ]
+    apart = column("instances", "errors_apart") + column("minibatches", "errors_apart")
     listed = [
         ("answers agree, least share", min, agreements, races.MIN_AGREEMENT, True),
         ("gd, mean ratio", mean, column("gd", "ratio", is_small), 20, True),
@@ -111,6 +115,9 @@ def targets(results: Results) -> Iterator[tuple[str, float, float, bool]]:
         ("perturbed gd, a step over a gd step, most", max, step_costs, 1.5, False),
         ("adam, mean ratio", mean, column("adam", "ratio"), 25, True),
         ("lbfgs, mean ratio", mean, column("lbfgs", "ratio"), 8, True),
+        ("data for each run, mean ratio", mean, column("instances", "ratio"), 10, True),
+        ("minibatches, mean ratio", mean, column("minibatches", "ratio"), 10, True),
+        ("  standard errors between the sides, most", max, apart, 4, False),
         ("awkward shapes, warm, over plain vmap, most", max, column("shapes", "warm_ratio"), 3, False),
         ("  first call, less our fixed cost, most", max, column("shapes", "first_ratio"), 3, False),
         ("the audit's share of a second or so, most", max, column("audit", "share"), 0.05, False),

@@ -18,8 +18,9 @@ from nonconvex_jax.methods import (
     perturbed_gd,
     theorem_pgd,
 )
+from nonconvex_jax.problem.data import minibatch, per_run
 from nonconvex_jax.problem.spaces import Sphere
-from nonconvex_jax.problem.starts import ball, normal, uniform
+from nonconvex_jax.problem.starts import ball, from_data, normal, uniform
 from nonconvex_jax.rare.events import RunEnd
 from nonconvex_jax.results.comparison import Comparison, Difference
 from nonconvex_jax.results.critical_points import CriticalPoint, CriticalPoints
@@ -48,9 +49,9 @@ __all__ = [
     "Comparison", "CriticalPoint", "CriticalPoints", "Difference", "Doubt", "Durations", "Estimate",
     "History", "Interrupted", "Landscape", "Method", "Outcome", "RareRate", "Rate", "Reason", "Result",
     "RunEnd", "SaddleTime", "Sphere", "Status", "Study", "Summary", "Sweep", "Verdict", "armijo_gd", "ball",
-    "classify", "compare", "decaying_gd", "eigenvalues", "from_optax", "gd", "hvp", "landscapes", "load",
-    "lowest_eigenpairs", "methods", "min_eigenpair", "minimize", "negative_curvature_descent", "newton_cg",
-    "noisy_gd", "normal", "pca", "perturbed", "perturbed_agd", "perturbed_gd", "plan_starts", "pytree",
-    "rare_rate", "restart", "restart_study", "run_study", "static", "sweep", "theorem_pgd", "theory",
-    "trust_region", "uniform",
+    "classify", "compare", "decaying_gd", "eigenvalues", "from_data", "from_optax", "gd", "hvp", "landscapes",
+    "load", "lowest_eigenpairs", "methods", "min_eigenpair", "minibatch", "minimize",
+    "negative_curvature_descent", "newton_cg", "noisy_gd", "normal", "pca", "per_run", "perturbed",
+    "perturbed_agd", "perturbed_gd", "plan_starts", "pytree", "rare_rate", "restart", "restart_study",
+    "run_study", "static", "sweep", "theorem_pgd", "theory", "trust_region", "uniform",
 ]  # fmt: skip

@@ -19,7 +19,7 @@ from nonconvex_jax.backends.batching import BACKENDS
 from nonconvex_jax.backends.kernels import Kernel, calling
 from nonconvex_jax.backends.tiling import Tiling
 from nonconvex_jax.core.codes import Status
-from nonconvex_jax.core.records import PyTree, join_rows, select
+from nonconvex_jax.core.records import PyTree, join_rows, select, take_rows
 from nonconvex_jax.problem import Problem
 
 _SLICE_SECONDS = 0.2  # The host sees progress, and Ctrl-C, between slices of the work.
@@ -32,9 +32,9 @@ Heartbeat = Callable[[int], None]
 class Stepper(Protocol):
     """A PyTree that takes one run to its end. A run is a PyTree with a `status`."""
 
-    def begin(self, problem: Problem, start: jax.Array, start_id: jax.Array) -> Any: ...
+    def begin(self, problem: Problem, start: jax.Array, start_id: jax.Array, data: Any) -> Any: ...
 
-    def idle(self, problem: Problem, start: jax.Array) -> Any:
+    def idle(self, problem: Problem, start: jax.Array, data: Any) -> Any:
         """A run that has stopped, and is harmless to evaluate."""
 
     def block(self, problem: Problem, run: Any, unroll: int) -> Any:
@@ -56,6 +56,7 @@ class Queue(NamedTuple):
     starts: jax.Array
     ids: jax.Array
     count: Any  # type: ignore[assignment]
+    data: PyTree = None  # More rows, which a run carries along.
 
 
 class _Pool(NamedTuple):
@@ -123,7 +124,7 @@ def _empty_pool(problem: Problem, stepper: Stepper, queue: Queue, width: int) ->
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)), tree)
 
     # Idle lanes and unused rows are evaluated too. At zeros, a loop in the objective might never end.
-    idle, capacity = stepper.idle(problem, queue.starts[0]), len(queue.starts)
+    idle, capacity = stepper.idle(problem, *take_rows((queue.starts, queue.data), 0)), len(queue.starts)
     runs = BACKENDS[problem.backend].to_lanes(repeated(idle, width))
     return _Pool(
         runs, jnp.full(width, capacity, jnp.int32), jnp.int32(0), repeated(stepper.end(idle), capacity)
@@ -184,12 +185,12 @@ def _refill(problem: Problem, stepper: Stepper, queue: Queue, pool: _Pool) -> _P
     rank = jnp.cumsum(done, dtype=jnp.int32)
     new_rows = pool.next_row + rank - 1
     loading, source = done & (new_rows < queue.count), jnp.clip(new_rows, 0, queue.count - 1)
-    starts = backend.to_lanes(queue.starts.at[source].get(mode="promise_in_bounds"))
-    ids = queue.ids.at[source].get(mode="promise_in_bounds")
+    items = queue.starts, queue.ids, queue.data
+    items = backend.to_lanes(jax.tree.map(lambda rows: rows.at[source].get(mode="promise_in_bounds"), items))
 
-    def load(run: Any, start: jax.Array, start_id: Any, loading: Any) -> Any:
-        return select(loading, stepper.begin(problem, start, start_id), stepper.resume(problem, run))
+    def load(run: Any, item: Any, loading: Any) -> Any:
+        return select(loading, stepper.begin(problem, *item), stepper.resume(problem, run))
 
-    runs = backend.batched(load)(pool.runs, starts, ids, loading)
+    runs = backend.batched(load)(pool.runs, items, loading)
     rows = jnp.where(loading, new_rows, jnp.where(done, capacity, pool.rows))
     return _Pool(runs, rows, jnp.minimum(pool.next_row + rank[-1], queue.count), ends)

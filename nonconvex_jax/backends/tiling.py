@@ -17,6 +17,7 @@ _ACCELERATOR_MEMORY_SHARE = 1 / 64  # For a chunk's starts. Its ends, their copi
 # But an interrupted chunk is lost, so costly runs come in smaller ones.
 _MIN_STARTS_PER_LANE, _MAX_STARTS_PER_LANE = 16, 256
 _MAX_SAMPLE_ROWS = 1024
+_DATA_ALLOWANCE = 4  # The runs' own data may take this many times the room for starts.
 
 
 class Tiling(NamedTuple):
@@ -51,7 +52,8 @@ class Policy(abc.ABC):
         """A pool for each of the workers that share those starts. `width` is the user's, if any."""
         layout, rounded = self._problem.layout, 1 << (num_starts - 1).bit_length()
         width = self._allowed(width or self._pool_width(rounded, num_workers))
-        fitting = chunk_bytes // (layout.size * layout.dtype.itemsize * width)
+        row_bytes = max(layout.size * layout.dtype.itemsize, self._problem.own_bytes // _DATA_ALLOWANCE)
+        fitting = chunk_bytes // (row_bytes * width)
         needed = -(-rounded // (min(num_workers, -(-rounded // width)) * width))
         return Tiling(width, width * max(min(needed, fitting, self._starts_per_lane(width)), 1))
 

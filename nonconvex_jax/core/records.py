@@ -56,6 +56,20 @@ def join_rows(tables: Sequence[T]) -> T:
     return tables[0] if len(tables) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *tables)
 
 
+def join_columns(tables: Sequence[Columns]) -> Columns:
+    """The same for named arrays, with zeros where a table lacks one."""
+    examples = {name: column for table in tables for name, column in table.items()}
+
+    def whole(table: Columns) -> Columns:
+        count = len(next(iter(table.values())))
+        return {
+            name: table[name] if name in table else np.zeros((count, *like.shape[1:]), like.dtype)
+            for name, like in examples.items()
+        }
+
+    return join_rows(list(map(whole, tables)))
+
+
 def select(condition: jax.Array, new: T, old: T) -> T:
     """`new` where `condition` holds, else `old`. Leaves that were passed through cost nothing."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)

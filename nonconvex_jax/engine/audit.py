@@ -3,7 +3,6 @@
 A fast backend is a compiler, and may be wrong on just one program or one chip.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +12,14 @@ import numpy as np
 from jax import lax
 
 from nonconvex_jax import backends
-from nonconvex_jax.backends import Kernel, Tiling
+from nonconvex_jax.backends import Kernel, Tiling, transfers
 from nonconvex_jax.core.codes import Outcome, Status
+from nonconvex_jax.core.records import take_rows
+from nonconvex_jax.engine import minibatches, stages
 from nonconvex_jax.engine import run as one
-from nonconvex_jax.engine import stages
 from nonconvex_jax.engine.chunk import Chunk
 from nonconvex_jax.engine.experiment import Experiment
+from nonconvex_jax.engine.minibatches import Sampling
 from nonconvex_jax.engine.source import Source, noise_key, take_ids
 from nonconvex_jax.linalg.vectors import host_norm, host_unit, probe_vectors
 from nonconvex_jax.methods import Method
@@ -52,12 +53,12 @@ def is_needed(problem: Problem) -> bool:
 def compile_for_runs(context: Context, source: Source) -> None:
     """What `check_runs` needs."""
     if is_needed(context.problem):
-        _plain_starts(context.problem, source, np.arange(1))
-        _region(backends.plain(context.host_problem), np.zeros((0, source.layout.size))).compile()
+        _plain_draws(context.problem, source, np.arange(1))
+        Region.compile_for(backends.plain(context.host_problem), width=1)
 
 
 def compile_for_steps(experiment: Experiment) -> None:
-    _stepper(experiment)(np.uint32(0), stages.starts(experiment, range(1))[0])
+    _plain_steps(experiment, np.arange(1), stages.starts(experiment, range(1))[:, None])
 
 
 def check_runs(experiment: Experiment, chunk: Chunk) -> None:
@@ -69,19 +70,26 @@ def check_runs(experiment: Experiment, chunk: Chunk) -> None:
     rows = np.array(list(dict.fromkeys(wanted))[: min(affordable, _MAX_RUNS)])
     starts = stages.starts(experiment, take_ids(ids, rows)).astype(float)
     _check_draws(experiment, take_ids(ids, rows), starts)
+    started = rows
     # Where a run has flown to, overflow decides the numbers.
     rows = rows[findings.reason[rows] // 10 != Outcome.DIVERGED]
     reported = {"value": findings.value[rows], "gradient norm": findings.grad_norm[rows]}
-    check_points(experiment.context.host_problem, np.concatenate([starts, chunk.params[rows]]), reported)
+    data = stages.data(experiment, take_ids(ids, np.concatenate([started, rows])))
+    check_points(
+        experiment.context.host_problem, np.concatenate([starts, chunk.params[rows]]), reported, data
+    )
 
 
-def check_points(problem: Problem, points: np.ndarray, reported: Results | None = None) -> None:
+def check_points(
+    problem: Problem, points: np.ndarray, reported: Results | None = None, data: Any = None
+) -> None:
     """Check the value, the gradient and one Hessian product, and what was `reported` of the last points."""
     points = points.astype(float)
-    ours = _derivatives(problem, points[:, None])
+    ours = _derivatives(problem, points[:, None], data)
     for name, numbers in (reported or {}).items():
         ours[f"reported {name}"][len(points) - len(numbers) :, 0, 0] = numbers
-    faults = _faults(problem, points, ours, lambda _, x: _derivatives(backends.plain(problem), x))
+    plain = backends.plain(problem)
+    faults = _faults(problem, points, ours, lambda rows, x: _derivatives(plain, x, take_rows(data, rows)))
     for name, is_faulty in faults.items():
         if is_faulty.any():
             raise Disagreement(f"the {name} differs at {is_faulty.sum()} of {len(points)} points")
@@ -110,11 +118,18 @@ def check_steps(experiment: Experiment) -> None:
 
 @np.errstate(all="ignore")
 def _check_draws(experiment: Experiment, ids: np.ndarray, starts: np.ndarray) -> None:
-    plain = _plain_starts(experiment.problem, experiment.source, ids).astype(float)
-    is_close = host_norm(starts - plain) <= _DRAW_TOLERANCE * host_norm(plain)
-    is_faulty = ~is_close & (np.isfinite(starts).all(1) | np.isfinite(plain).all(1))
-    if is_faulty.any():
-        raise Disagreement(f"start {ids[is_faulty][0]} is drawn differently")
+    """A sampler of data may round, sort or threshold its draws, and so turn one's rounding into a jump."""
+    ours = [starts, *(stages.data(experiment, ids) or ())]
+    plain = _plain_draws(experiment.problem, experiment.source, ids)
+    for number, pair in enumerate(zip(ours, plain)):
+        own, exact = (np.ascontiguousarray(x.reshape(len(ids), -1), complex).view(float) for x in pair)
+        is_close = host_norm(own - exact) <= _DRAW_TOLERANCE * host_norm(exact)
+        is_faulty = ~is_close & (np.isfinite(own).all(1) | np.isfinite(exact).all(1))
+        is_strict = number == 0 and not experiment.source.reads_data
+        if is_faulty.any() if is_strict else 2 * is_faulty.sum() > len(ids):
+            raise Disagreement(
+                f"{'an array of the data of ' * (number > 0)}start {ids[is_faulty][0]} is drawn differently"
+            )
 
 
 @np.errstate(all="ignore")
@@ -158,14 +173,10 @@ def _faults(
     return faults
 
 
-def _region(problem: Problem, points: np.ndarray) -> Region:
-    return Region.at(problem, points, width=None if is_needed(problem) else 1)
-
-
 @np.errstate(all="ignore")
-def _derivatives(problem: Problem, points: np.ndarray) -> Results:
-    vector = host_unit(probe_vectors(1, problem.layout))
-    sample = _region(problem, points.reshape(-1, points.shape[-1])).sample(vectors=vector)
+def _derivatives(problem: Problem, points: np.ndarray, data: Any) -> Results:
+    origins = Region.at(problem, np.zeros(points.shape[::2]), data, width=None if is_needed(problem) else 1)
+    sample = origins.sample(points, host_unit(probe_vectors(1, problem.layout)))
     results = {
         "value": sample.value,
         "gradient": sample.grad,
@@ -176,25 +187,24 @@ def _derivatives(problem: Problem, points: np.ndarray) -> Results:
     return {name: array.reshape(*points.shape[:2], -1) for name, array in results.items()}
 
 
-def _plain_starts(problem: Problem, source: Source, ids: np.ndarray) -> np.ndarray:
-    return source.on_host(backends.plain(problem), Tiling(1, _MAX_RUNS), ids)
-
-
-def _stepper(experiment: Experiment) -> Callable[[Any, Any], tuple[jax.Array, jax.Array]]:
-    stop = experiment.with_stop(max_steps=_NUM_STEPS).stop
-    return functools.partial(
-        _take_steps, backends.plain(experiment.problem), experiment.method, stop, experiment.source.key
-    )
+def _plain_draws(problem: Problem, source: Source, ids: np.ndarray) -> list[np.ndarray]:
+    drawn = source.on_device(backends.plain(problem), Tiling(1, _MAX_RUNS), ids)
+    return transfers.fetch([drawn.start, *(drawn.data or ())], len(ids))
 
 
 def _plain_steps(
     experiment: Experiment, ids: np.ndarray, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the first steps lead from points of shape (n, m, d), and whether each run paused on the way."""
-    take, starts = _stepper(experiment), points.astype(experiment.problem.layout.dtype)
+    plain, stop = backends.plain(experiment.problem), experiment.with_stop(max_steps=_NUM_STEPS).stop
+    starts = points.astype(plain.layout.dtype)
     ends, has_paused = np.empty(points.shape), np.empty(points.shape[:2], bool)
+    data = stages.data(experiment, ids) if len(ids) else None
     for i, j in np.ndindex(has_paused.shape):
-        ends[i, j], has_paused[i, j] = take(np.uint32(ids[i]), starts[i, j])
+        own = plain.with_data(take_rows(data, i))
+        ends[i, j], has_paused[i, j] = _take_steps(
+            own, experiment.method, stop, experiment.source.key, np.uint32(ids[i]), starts[i, j]
+        )
     return ends, has_paused
 
 
@@ -202,8 +212,12 @@ def _plain_steps(
 def _take_steps(
     problem: Problem, method: Method, stop: one.Stop, key: jax.Array, start_id: Any, start: Any
 ) -> tuple[jax.Array, jax.Array]:
-    run = one.begin(problem, method, start, noise_key(key, start_id))
-    run = lax.while_loop(
-        lambda run: run.status == Status.RUNNING, lambda run: one.advance(problem, method, stop, run)[0], run
+    key = noise_key(key, start_id)
+    run = one.begin(problem, method, start, key)
+    sampling = problem.batches and minibatches.look(problem, method, stop, run, Sampling.first(key))
+    run, _ = lax.while_loop(
+        lambda now: now[0].status == Status.RUNNING,
+        lambda now: minibatches.advance(problem, method, stop, *now)[:2],
+        (run, sampling),
     )
     return run.params, run.status == Status.PAUSED

@@ -9,7 +9,8 @@ from nonconvex_jax.core.records import Columns, nested, put_rows, writable
 from nonconvex_jax.engine.source import Ids, take_ids
 from nonconvex_jax.verdicts import Journeys
 
-_DEVICE_ONLY = "start", "seed", "met_test", "leapt"  # No result keeps these, and copying them is not free.
+# No result keeps these, and copying them is not free.
+_DEVICE_ONLY = "start", "seed", "data", "met_test", "leapt", "cloud"
 
 
 class Chunk(NamedTuple):
@@ -22,6 +23,7 @@ class Chunk(NamedTuple):
     # From `draw`.
     start: Any = None
     seed: Any = None  # The low 32 bits of the number.
+    data: Any = None  # Each run's own, if any.
     # From `descend`.
     params: Any = None
     num_steps: Any = None
@@ -29,14 +31,16 @@ class Chunk(NamedTuple):
     counters: Any = None
     met_test: Any = None  # A test stopped the run.
     leapt: Any = None  # One block of steps made much of its journey.
+    cloud: Any = None  # If runs may hover.
     # From `judge`.
+    cloud_radius: Any = None  # If runs may hover. It is zero for those that do not.
     findings: Any = None
     is_stray: Any = None  # At a strict saddle whose stable subspace it did not start on.
     twins: Any = None  # Not a column: the runs that have been left on the device, if any.
 
     @property
     def journeys(self) -> Journeys:
-        return Journeys(self.start, self.params, self.met_test, self.leapt)
+        return Journeys(self.start, self.params, self.met_test, self.leapt, self.data)
 
     def on_host(self) -> "Chunk":
         """The columns that a result keeps, as NumPy arrays with no padding. They may be read-only."""
@@ -56,4 +60,5 @@ class Chunk(NamedTuple):
     def columns(self) -> Columns:
         """A judged chunk, as it is stored."""
         plain = {"params": self.params, "num_steps": self.num_steps, "status": self.status}
+        plain |= {} if self.cloud_radius is None else {"cloud_radius": self.cloud_radius}
         return plain | self.findings._asdict() | nested("counters", self.counters)

@@ -29,7 +29,7 @@ def diagnose(experiment: Experiment, runs: np.ndarray, ends: np.ndarray, num_ste
 
     window = min(last, max(2 * (last // 20), 16))
     step, stretch = host_norm(way_since(1)), way_since(window)
-    region = experiment.context.region(ends, 1.0)
+    region = experiment.context.region(ends, 1.0, stages.data(experiment, runs))
     is_rounding = step <= 4 * region.layout.eps * host_norm(ends)
     # Under an ill-conditioned Hessian, steps that zigzag or stand still are a symptom and not the cause.
     is_cycling = ~is_rounding & (host_norm(stretch) < window * step / 8)

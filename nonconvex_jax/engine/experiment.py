@@ -64,18 +64,14 @@ class Experiment:
             self, stop=stop, context=dataclasses.replace(self.context, spread=float(stop.spread))
         )
 
-    def starting_at(self, points: np.ndarray) -> "Experiment":
-        """From those flat points, all in this process."""
-        source = Source(
-            self.source.layout, self.source.key, points=np.asarray(points, self.source.layout.dtype)
-        )
+    def starting_at(self, points: np.ndarray, runs: np.ndarray | None = None) -> "Experiment":
+        """From those flat points, all in this process; with the data and noise of those runs, if given."""
+        points = np.asarray(points, self.source.layout.dtype)
+        source = dataclasses.replace(self.source, sampler=None, reads_data=False, points=points, runs=runs)
         return dataclasses.replace(
             self, source=source, num_starts=len(points), plan=self.plan._replace(num_hosts=1)
         )
 
     def on_device(self, device: Any) -> "Experiment":
-        problem, sampler, key = jax.device_put((self.problem, self.source.sampler, self.source.key), device)
-        source = dataclasses.replace(self.source, sampler=sampler, key=key)
-        return dataclasses.replace(
-            self, source=source, context=dataclasses.replace(self.context, problem=problem)
-        )
+        context = dataclasses.replace(self.context, problem=jax.device_put(self.problem, device))
+        return dataclasses.replace(self, source=self.source.moved_to(device), context=context)

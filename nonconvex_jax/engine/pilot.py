@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from nonconvex_jax.backends import RowKernel, tiling
-from nonconvex_jax.core.records import select
+from nonconvex_jax.core.records import select, take_rows
 from nonconvex_jax.linalg.vectors import host_norm, host_unit, norm, probe_vectors, unit
 from nonconvex_jax.problem import Problem
 
@@ -38,9 +38,9 @@ class Flight(NamedTuple):
 class Pilot:
     """The scales of a problem, each measured when it is first read."""
 
-    def __init__(self, problem: Problem, starts: np.ndarray) -> None:
+    def __init__(self, problem: Problem, starts: np.ndarray, data: Any = None) -> None:
         self._problem = problem
-        self._starts = starts[np.isfinite(starts).all(axis=1)]
+        self._starts, self._data = take_rows((starts, data), np.isfinite(starts).all(axis=1))
         if not len(self._starts):
             remedy = "finite starts" + (", none of them zero on a sphere" if problem.space else "")
             raise ValueError(f"starts gives only points that are not finite; pass {remedy}.")
@@ -64,7 +64,8 @@ class Pilot:
         # Starts on a stable manifold would never show the curvature that a kicked run goes on to meet.
         size = self.spread or float(np.max(host_norm(self._starts))) or 1.0
         rows = self._starts + (1e-3 * size * host_unit(vector)).astype(vector.dtype)
-        flown = _fly(self._problem, tiling.policy_for(self._problem).for_one_call(len(rows)), rows, vector)
+        shape = tiling.policy_for(self._problem).for_one_call(len(rows))
+        flown = _fly(self._problem, shape, (rows, self._data, np.arange(len(rows), dtype=np.int32)), vector)
         flights = jax.tree.map(lambda array: array.astype(float), flown)
         slowing = host_norm(flights.grad) <= flights.max_slope / 2
         return flights, slowing & np.isfinite(flights.max_curvature)
@@ -82,6 +83,8 @@ class Pilot:
 
     @functools.cached_property
     def typical_curvature(self) -> float:
+        if self._problem.batches is not None:  # Every run meets steep batches.
+            return self.max_curvature
         flights, landed = self._flights
         is_steady = landed & (4 * flights.curvature > flights.late_curvature)
         # Slow pilots, such as those on a steep wall, leave the choice to the others.
@@ -109,7 +112,11 @@ class Pilot:
 
 
 @RowKernel
-def _fly(problem: Problem, start: jax.Array, vector: jax.Array) -> Flight:
+def _fly(problem: Problem, row: Any, vector: jax.Array) -> Flight:
+    """With minibatches, each pilot keeps to one batch."""
+    start, data, pilot = row
+    problem = problem.with_data(data).on_batch(jax.random.key(0, impl="threefry2x32"), pilot)
+
     def step(number: Any, old: Flight) -> Flight:
         stride = jnp.where((number >= _WARM_UP) & (old.curvature > 0), old.damping / old.curvature, 0)
         trial = problem.nearest(jnp.where(stride > 0, old.params - stride * old.grad, old.params))

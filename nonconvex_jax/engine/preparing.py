@@ -6,8 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from nonconvex_jax import backends
 from nonconvex_jax.backends import compiling, devices, pool
 from nonconvex_jax.engine import audit, hosts, stages
@@ -17,6 +15,7 @@ from nonconvex_jax.engine.pilot import Pilot, num_pilots
 from nonconvex_jax.engine.plan import Plan, make_plan
 from nonconvex_jax.engine.run import Stop
 from nonconvex_jax.verdicts import Context
+from nonconvex_jax.verdicts.region import Region
 from nonconvex_jax.verdicts.screening import compile_screen
 
 
@@ -32,7 +31,7 @@ def prepare(
     auditing = functools.partial(audit.compile_for_runs, context, request.source)
     with (
         hosts.failing_together(request.shared, *FAILURES),
-        compiling.ahead((problem, request.source.sampler), (plan.tiling, plan.devices), *judging, auditing),
+        compiling.ahead((problem, request.source.samplers), (plan.tiling, plan.devices), *judging, auditing),
     ):
         experiment = _tuned(request, context, plan)
         check(experiment)
@@ -42,7 +41,7 @@ def prepare(
 
 def compile_full_rule(context: Context) -> None:
     """Do it now, so that a later study that is the first to need it does not wait."""
-    context.region(np.zeros((0, context.problem.layout.size)), 1.0).compile()
+    Region.compile_for(context.host_problem)
 
 
 def check_method(request: Request) -> None:
@@ -63,7 +62,7 @@ class _NoScales:
 
 def _tuned(request: Request, context: Context, plan: Plan) -> Experiment:
     problem, grad_tol = context.problem, request.grad_tol
-    pilot = Pilot(problem, request.source.typical(problem, plan.tiling, num_pilots(problem)))
+    pilot = Pilot(problem, *request.source.typical(problem, plan.tiling, num_pilots(problem)))
     method = request.method.tuned(problem, pilot, grad_tol)
     stop = Stop.make(
         method.threshold(grad_tol), request.max_steps, grad_tol is None, 0.0, problem.layout.dtype
@@ -77,7 +76,7 @@ def _tuned(request: Request, context: Context, plan: Plan) -> Experiment:
 def _compile_pool(experiment: Experiment) -> None:
     """Compile a pool that is new, with its reference, and audit its first steps."""
     plan, is_audited = experiment.plan, audit.is_needed(experiment.problem)
-    inputs = experiment.problem, experiment.method, experiment.source.sampler, experiment.source.key
+    inputs = experiment.problem, experiment.method, experiment.source.samplers, experiment.source.key
     reference = [functools.partial(audit.compile_for_steps, experiment)] * is_audited
     with compiling.ahead(inputs, (plan.tiling, plan.devices), *reference) as is_new:
         if is_new:

@@ -8,6 +8,7 @@ from nonconvex_jax.core.records import take_rows
 from nonconvex_jax.engine import stages
 from nonconvex_jax.engine.descent import Frame
 from nonconvex_jax.engine.experiment import Experiment
+from nonconvex_jax.verdicts.region import Region
 
 
 def trajectory(experiment: Experiment, run: int, num_steps: int, status: Status) -> tuple[Frame, np.ndarray]:
@@ -21,4 +22,11 @@ def trajectory(experiment: Experiment, run: int, num_steps: int, status: Status)
     first = np.concatenate([[0], last[:-1] + 1])
     kicked = (frames.params[first] != frames.params[last]).any(axis=1) & (first < last)
     kicked[-1] &= not stops_itself
-    return take_rows(frames, last), kicked
+    frames = take_rows(frames, last)
+    if experiment.problem.batches is not None:  # Its steps saw only a batch each.
+        there = Region.at(
+            experiment.problem, np.zeros_like(frames.params[:1]), stages.data(experiment, np.array([run]))
+        )
+        seen, dtype = there.sample(frames.params[None]), frames.value.dtype
+        frames = frames._replace(value=seen.value[0].astype(dtype), grad=seen.grad[0].astype(dtype))
+    return frames, kicked

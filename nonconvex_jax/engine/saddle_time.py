@@ -70,7 +70,7 @@ class _SaddleClock(Watcher):
 
     def _is_near(self, problem: Problem, point: Point) -> jax.Array:
         layout = problem.layout
-        _, product = problem.linearize(point.params)
+        point, product = (problem.whole or problem).linearize(point.params)
         probe = unit(jnp.asarray(probe_vectors(1, layout)[0]))
         scale = norm(product(probe))
         num_steps = min(layout.size, _MAX_LANCZOS_STEPS)

@@ -10,7 +10,8 @@ from nonconvex_jax import verdicts
 from nonconvex_jax.backends import Tiling, pool, transfers
 from nonconvex_jax.backends.pool import Heartbeat
 from nonconvex_jax.core.codes import Reason, Status
-from nonconvex_jax.core.records import PyTree, pytree
+from nonconvex_jax.core.findings import Findings
+from nonconvex_jax.core.records import PyTree, put_rows, pytree
 from nonconvex_jax.engine import descent, twins
 from nonconvex_jax.engine.chunk import Chunk
 from nonconvex_jax.engine.experiment import Experiment
@@ -44,13 +45,14 @@ def run_chunk(
 
 
 def draw(experiment: Experiment, ids: Ids) -> Chunk:
-    start, seed = experiment.source.on_device(experiment.problem, experiment.plan.tiling, ids)
-    return Chunk(ids, start=start, seed=seed)
+    return Chunk(ids, *experiment.source.on_device(experiment.problem, experiment.plan.tiling, ids))
 
 
 def descend(experiment: Experiment, chunk: Chunk, heartbeat: Heartbeat = unwatched) -> Chunk:
     ends = pool.run(*pool_arguments(experiment, chunk), heartbeat)
-    return chunk._replace(params=ends.params, counters=ends.counters, **descent.decode(ends.codes))
+    return chunk._replace(
+        params=ends.params, counters=ends.counters, cloud=ends.cloud, **descent.decode(ends.codes)
+    )
 
 
 def judge(
@@ -58,6 +60,33 @@ def judge(
 ) -> Chunk:
     """The chunk that this returns is on the host."""
     context = dataclasses.replace(experiment.context, heartbeat=lambda: heartbeat(0))
+    if chunk.cloud is None:
+        return _judge_ends(context, chunk, num_examples)
+    radius = transfers.fetch(chunk.cloud.radius, len(chunk.ids))
+    if radius.any():
+        return _judge_clouds_first(context, chunk, radius)
+    judged = _judge_ends(context, chunk, num_examples)
+    return judged._replace(cloud_radius=np.zeros(len(judged.ids), radius.dtype))
+
+
+def _judge_clouds_first(context: verdicts.Context, chunk: Chunk, radius: np.ndarray) -> Chunk:
+    count, rows = len(chunk.ids), np.flatnonzero(radius)
+    some = chunk.only(rows)
+    hovering, found = verdicts.judge_clouds(context, some.journeys, some.cloud)
+    hovers, findings, is_stray = (
+        np.zeros(count, bool),
+        Findings.blank(count, radius.dtype),
+        np.zeros(count, bool),
+    )
+    hovers[rows[hovering]] = True
+    put_rows(findings, hovers, found)
+    if not hovers.all():
+        rest = _judge_ends(context, chunk.only(np.flatnonzero(~hovers)), None)
+        put_rows((findings, is_stray), ~hovers, (rest.findings, rest.is_stray))
+    return chunk.on_host()._replace(findings=findings, is_stray=is_stray, cloud_radius=radius * hovers)
+
+
+def _judge_ends(context: verdicts.Context, chunk: Chunk, num_examples: int | None) -> Chunk:
     seen = verdicts.screen(context, chunk.journeys, len(chunk.ids))
     if num_examples is not None and len(chunk.ids) > 2 * num_examples and seen.certificate is not None:
         rows, left = twins.leave(chunk, seen.certificate, num_examples)
@@ -102,10 +131,15 @@ def starts(experiment: Experiment, ids: Ids) -> np.ndarray:
     return experiment.source.on_host(experiment.problem, experiment.plan.tiling, ids)
 
 
+def data(experiment: Experiment, ids: Ids) -> list[np.ndarray] | None:
+    """The same for the runs' own data, if they have any."""
+    return experiment.source.data_on_host(experiment.problem, experiment.plan.tiling, ids)
+
+
 def pool_arguments(experiment: Experiment, drawn: Chunk) -> tuple[Problem, pool.Stepper, pool.Queue, Tiling]:
     key = experiment.source.key_for(drawn.ids)
     stepper = descent.Descent(experiment.method, experiment.stop, key, experiment.context.spreads)
-    queue = pool.Queue(drawn.start, drawn.seed, np.int32(len(drawn.ids)))
+    queue = pool.Queue(drawn.start, drawn.seed, np.int32(len(drawn.ids)), drawn.data)
     return experiment.problem, stepper, queue, experiment.plan.tiling
 
 

@@ -41,6 +41,7 @@ def leave(chunk: Any, found: Certificate, num_examples: int) -> tuple[np.ndarray
     columns |= {"num_steps": chunk.num_steps, "status": chunk.status}
     columns, reason, place = counting.where_it_is_quickest((columns, found.reason, found.place), count)
     xp = reason.__array_namespace__()
+    place = place if chunk.data is None else 0 * place  # Runs with data of their own have no points to list.
     with jax.enable_x64(True):
         is_run = xp.arange(len(reason)) < count
         is_clear = is_run & (reason == Reason.POSITIVE_CURVATURE.value)

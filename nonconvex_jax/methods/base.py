@@ -88,6 +88,11 @@ class Method(abc.ABC):
         return type(self).resume is not Method.resume
 
     @property
+    def may_hover(self) -> bool:
+        """Whether a run may go on moving about a critical point, and is then to be judged by its mean."""
+        return False
+
+    @property
     def block_steps(self) -> int:
         """The steps between two looks at whether a run has settled. Even, and small if steps are costly."""
         return 16

@@ -27,8 +27,11 @@ def default_step(scales: Scales) -> float:
 
 
 def guarded(tuned: Any, problem: Problem, scales: Scales, *, unless: Any = None) -> Method:
-    """Guard a method that has a `step_size`, unless the user chose it."""
-    if unless is not None:
+    """Guard a method that has a `step_size`, unless the user chose it.
+
+    The change from one batch's gradient to the next says nothing of the step, so minibatches get no guard.
+    """
+    if unless is not None or problem.batches is not None:
         return tuned
     short = _SHORT_MOVE * scales.length / math.sqrt(problem.layout.size)
     return Guarded(tuned, tuned.step_size, short, scales.length, scales.rounding)

@@ -27,6 +27,10 @@ class NoisyGD(Method):
     noise: Any
     noisy_steps: Any
 
+    @property
+    def may_hover(self) -> bool:
+        return True
+
     def tuned(self, problem: Problem, scales: Scales, grad_tol: float | None) -> Method:
         step_size = self.step_size or default_step(scales)
         method = self.filled(step_size=step_size, noise=self.noise or default_radius(scales) / step_size)

@@ -47,6 +47,10 @@ class OptaxMethod(Method):
         return self.is_perturbed
 
     @property
+    def may_hover(self) -> bool:
+        return not self.searches_lines
+
+    @property
     def block_steps(self) -> int:
         return 2 if self.searches_lines else 16
 
@@ -131,6 +135,7 @@ class _ObjectiveError(Exception):
 
 @jax.jit
 def _first_state(method: OptaxMethod, problem: Problem) -> PyTree:
+    problem = problem.with_blank_data()
     try:
         point = problem.evaluate(jnp.zeros(problem.layout.size, problem.layout.dtype))
     except Exception as error:

@@ -21,6 +21,10 @@ class Watcher(Method):
         return self.inner.can_pause
 
     @property
+    def may_hover(self) -> bool:
+        return self.inner.may_hover
+
+    @property
     def block_steps(self) -> int:
         return self.inner.block_steps
 

@@ -4,7 +4,7 @@ from nonconvex_jax.plot import style
 from nonconvex_jax.plot.curves import convergence, final_values, survival
 from nonconvex_jax.plot.maps import basins, trajectories
 from nonconvex_jax.plot.rare import rare_rate
-from nonconvex_jax.plot.rates import outcomes, sweep
+from nonconvex_jax.plot.rates import outcomes, phase_diagram, sweep
 from nonconvex_jax.plot.spectra import spectrum
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "convergence",
     "final_values",
     "outcomes",
+    "phase_diagram",
     "style",
     "rare_rate",
     "spectrum",

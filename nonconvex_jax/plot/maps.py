@@ -104,6 +104,7 @@ def trajectories(
 def _mappable(study: Any) -> Study:
     if style.one_study(study).layout.size < 2:
         raise ValueError("study has one parameter, and a map needs two; use final_values or outcomes.")
+    study.settings.require_one_landscape("a map")
     return study
 
 

@@ -9,7 +9,9 @@ from nonconvex_jax.plot import style
 from nonconvex_jax.results.rates import percent
 from nonconvex_jax.results.report import name_of, shown_outcomes
 from nonconvex_jax.results.study import as_outcome
-from nonconvex_jax.results.sweep import Sweep
+from nonconvex_jax.results.sweep import Sweep, labels_of
+
+_MAX_TICKS = 14
 
 
 def outcomes(studies: Any, *, log: bool = False, confidence: float = 0.95, ax: Any = None) -> Any:
@@ -86,6 +88,33 @@ def sweep(result: Sweep, events: Any = None, *, confidence: float = 0.95, ax: An
     style.as_percent(ax.yaxis)
     style.legend_above(ax)
     return style.tidy(ax, style.literal(result.name), f"share of starts, with {100 * confidence:g}% interval")
+
+
+def phase_diagram(result: Sweep, event: Any = "minimum", *, ax: Any = None) -> Any:
+    """The rate of an event in each cell of a grid with two axes. The first axis runs across.
+
+    Args:
+        event: An outcome, or a function from a study to a mask.
+    """
+    if not isinstance(result, Sweep) or result.axes is None or len(result.axes) != 2:
+        raise TypeError(
+            'result is not a grid of two axes; pass one, as sweep(build, {"m": [...], "k": [...]}).'
+        )
+    shares = np.reshape([rate.estimate for rate in result.rates(event)], result.shape)
+    ax, (across, up) = style.axes(ax), result.axes
+    image = ax.imshow(shares.T, origin="lower", aspect="auto", vmin=0, vmax=1, cmap="cividis")
+    for axis, values in zip((ax.xaxis, ax.yaxis), result.axes.values()):
+        step = -(-len(values) // _MAX_TICKS)
+        axis.set_ticks(range(len(values))[::step], list(map(style.literal, labels_of(values)))[::step])
+    if max(shares.shape) <= _MAX_TICKS:
+        for place, share in np.ndenumerate(shares):
+            color = "black" if share > 0.5 else "white"
+            ax.text(*place, f"{share:.0%}", ha="center", va="center", size="x-small", color=color)
+    name = _label(event, 0).replace("event 1", "the event")
+    style.as_percent(
+        ax.figure.colorbar(image, ax=ax, label=style.literal(f"share of starts: {name}")).ax.yaxis
+    )
+    return style.tidy(ax, style.literal(across), style.literal(up))
 
 
 def _label(event: Any, number: int) -> str:

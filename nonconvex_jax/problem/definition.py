@@ -12,6 +12,8 @@ import numpy as np
 
 from nonconvex_jax.core import checks
 from nonconvex_jax.core.records import PyTree
+from nonconvex_jax.problem.batches import Batches
+from nonconvex_jax.problem.data import Arguments, is_data
 from nonconvex_jax.problem.layout import Layout
 from nonconvex_jax.problem.problem import Problem
 from nonconvex_jax.problem.spaces import Space
@@ -26,7 +28,7 @@ class Definition:
 
     objective: Objective
     layout: Layout
-    args: tuple[Any, ...] = ()
+    args: tuple[Any, ...] | Arguments = ()
     space: Space | None = None
     has_aux: bool = False
     by_differences: bool = False
@@ -36,10 +38,8 @@ class Definition:
             raise TypeError(
                 f"objective is {reprlib.repr(self.objective)}; pass a function of the parameters."
             )
-        if not isinstance(self.args, tuple):
-            raise TypeError(
-                f"args is of type {type(self.args).__name__}; pass a tuple, such as args=(data,)."
-            )
+        if not isinstance(self.args, Arguments):
+            object.__setattr__(self, "args", Arguments(self.args))
         if not isinstance(self.has_aux, bool | np.bool_):
             raise TypeError(f"has_aux is {reprlib.repr(self.has_aux)}; pass True or False.")
         if self.space is None:
@@ -51,9 +51,39 @@ class Definition:
                 f"space is {self.space}, which leaves these parameters no way to move; pass more."
             )
 
+    @property
+    def arguments(self) -> Arguments:
+        assert isinstance(self.args, Arguments)
+        return self.args
+
     @functools.cached_property
     def problem(self) -> Problem:
-        traced, value = self._trace(lambda output: _pair(output)[0] if self.has_aux else output)
+        arguments = self.arguments
+        return Problem(
+            self._traced_value(arguments.examples), arguments.arrays, self.layout, self.space,
+            by_differences=self.by_differences, own_types=tuple(arguments.own_types), batches=self._batches(),
+        )  # fmt: skip
+
+    def _batches(self) -> Batches | None:
+        batch, places, examples = self.arguments.minibatch, self.arguments.batched, self.arguments.examples
+        if batch is None:
+            return None
+        num_rows = examples[places[0]].shape[0]
+        for place in places:
+            examples[place] = jax.ShapeDtypeStruct(
+                (batch.size, *examples[place].shape[1:]), examples[place].dtype
+            )
+        try:
+            traced = self._traced_value(examples)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"objective takes all {num_rows:,} rows but not a batch of {batch.size:,} "
+                f"({checks.first_line(error)}); put every array that has those rows in the one minibatch."
+            ) from error
+        return Batches(traced, places, num_rows, batch.size, batch.replace)
+
+    def _traced_value(self, arrays: list[Any]) -> Traced:
+        traced, value = self._trace(lambda output: _pair(output)[0] if self.has_aux else output, arrays)
         if getattr(value, "shape", None) != ():
             found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
             or_aux = ", or pass has_aux=True for (value, aux)" * (
@@ -64,14 +94,30 @@ class Definition:
             )
         if not jnp.issubdtype(value.dtype, jnp.floating):
             raise TypeError(f"objective returns {value.dtype}; return a real float.")
-        return Problem(traced, self._data, self.layout, self.space, by_differences=self.by_differences)
+        return traced
 
     @functools.cached_property
     def aux(self) -> Traced | None:
         """The objective's second result, from the arguments of `problem.objective`."""
         if not self.has_aux:
             return None
-        return self._trace(lambda output: jax.tree.map(_storable, _pair(output)[1]))[0]
+        return self._trace(lambda output: jax.tree.map(_storable, _pair(output)[1]), self.arguments.examples)[
+            0
+        ]
+
+    def traced(self, function: Callable[..., PyTree]) -> Traced:
+        """Another of the user's functions, from the same arguments."""
+
+        def with_data(params: PyTree, data: list[jax.Array]) -> PyTree:
+            result = function(params, *self.arguments.tree(data))
+            return jax.tree.map(functools.partial(_storable, name="what fn returns"), result)
+
+        try:
+            return trace(with_data, self.layout.example(), self.arguments.examples)[0]
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                f"fn cannot be traced by JAX ({type(error).__name__}); write it with jax.numpy."
+            ) from error
 
     def differentiable(self) -> "Definition":
         """With products from differences if JAX has no Hessian. Raises if it has no gradient either."""
@@ -82,21 +128,14 @@ class Definition:
             raise ValueError(f"objective has no gradient in JAX ({failure}); every method needs one.")
         return definition
 
-    @functools.cached_property
-    def _data(self) -> list[jax.Array]:
-        return [jnp.asarray(leaf) for leaf in jax.tree.leaves(self.args) if _is_data(leaf)]
-
-    def _trace(self, part: Callable[[Any], PyTree]) -> tuple[Traced, PyTree]:
+    def _trace(self, part: Callable[[Any], PyTree], arrays: list[Any]) -> tuple[Traced, PyTree]:
         """Trace that part of the objective's output, as a function of the parameters and the data."""
 
         def with_data(params: PyTree, data: list[jax.Array]) -> PyTree:
-            supply = iter(data)
-            return part(
-                self.objective(params, *jax.tree.map(lambda x: next(supply) if _is_data(x) else x, self.args))
-            )
+            return part(self.objective(params, *self.arguments.tree(data)))
 
         try:
-            traced, shapes = trace(with_data, self.layout.example(), self._data, prune=self.has_aux)
+            traced, shapes = trace(with_data, self.layout.example(), arrays, prune=self.has_aux)
         except jax.errors.JAXTypeError as error:
             raise TypeError(
                 f"objective cannot be traced by JAX ({type(error).__name__}); write it with jax.numpy, and "
@@ -115,11 +154,11 @@ def _pair(output: Any) -> Any:
     return output
 
 
-def _storable(leaf: Any) -> jax.Array:
+def _storable(leaf: Any, name: str = "aux") -> jax.Array:
     """A leaf of `aux`, in a type that NumPy can save."""
-    if not _is_data(leaf) or checks.is_key(leaf):
+    if not is_data(leaf) or checks.is_key(leaf):
         found = "a key" if checks.is_key(leaf) else reprlib.repr(leaf)
-        raise TypeError(f"aux holds {found}; return only arrays of numbers in it.")
+        raise TypeError(f"{name} holds {found}; return only arrays of numbers in it.")
     array = jnp.asarray(leaf)
     is_native = np.issubdtype(array.dtype, np.number) or array.dtype == bool
     return array if is_native else array.astype(np.float32)
@@ -136,7 +175,7 @@ def _product_failure(problem: Problem) -> str | None:
 @jax.jit
 def _product_at_ones(problem: Problem) -> jax.Array:
     ones = jnp.ones(problem.layout.size, problem.layout.dtype)
-    return problem.linearize(ones)[1](ones)
+    return problem.with_blank_data().linearize(ones)[1](ones)
 
 
 def _index_advice(cause: str, layout: Layout) -> str:
@@ -145,8 +184,3 @@ def _index_advice(cause: str, layout: Layout) -> str:
         f"objective indexes out of range ({cause}) with parameters of shape {shapes}; "
         "check the shape of the starts. Given starts are stacked on a leading axis."
     )
-
-
-def _is_data(leaf: Any) -> bool:
-    """Numbers and arrays are traced. Anything else, such as a string or a function, is passed as it is."""
-    return isinstance(leaf, int | float | complex | np.generic | np.ndarray | jax.Array)

@@ -2,15 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from nonconvex_jax.core import checks
 from nonconvex_jax.core.hints import reused
 from nonconvex_jax.core.records import pytree, static
+from nonconvex_jax.problem.batches import Batches
+from nonconvex_jax.problem.data import filled
 from nonconvex_jax.problem.layout import Layout
 from nonconvex_jax.problem.spaces import Space
 from nonconvex_jax.problem.tracing import Traced, trace
@@ -35,14 +38,19 @@ class Problem:
 
     On the space, F's gradient is the Riemannian one. So is its Hessian at a critical point, except for a
     false zero in each normal direction. A positive `stiffness` replaces those zeros by that number.
+
+    Where runs have data of their own, `args` has gaps, and only the result of `with_data` can be evaluated.
     """
 
     objective: Traced
-    args: list[jax.Array]
+    args: list[Any]
     layout: Layout = static()
     space: Space | None = static()
     stiffness: Any = None
     by_differences: bool = static(default=False)  # Whether Hessian products come from gradients alone.
+    own_types: tuple[jax.ShapeDtypeStruct, ...] = static(default=())  # Of the arrays that fill the gaps.
+    batches: Batches | None = None
+    whole: "Problem | None" = None  # The problem that this is one batch of.
     # Only `backends` reads these two.
     device: Any = static(default=None)  # Where its data has been put, if not on the default device.
     backend: str = static(default="vmap")  # What its kernels are compiled by.
@@ -56,9 +64,34 @@ class Problem:
     def with_differences(self) -> "Problem":
         return dataclasses.replace(self, by_differences=True)
 
+    def with_data(self, own: Sequence[Any] | None) -> "Problem":
+        """One run's problem."""
+        return dataclasses.replace(self, args=filled(self.args, own), own_types=()) if own else self
+
+    def with_blank_data(self) -> "Problem":
+        """For a trace, in which the numbers do not matter."""
+        return self.with_data([jnp.zeros(like.shape, like.dtype) for like in self.own_types])
+
+    def no_data(self) -> list[np.ndarray] | None:
+        """Tables for the runs' own data that have no rows, to compile for."""
+        return [np.empty((0, *like.shape), like.dtype) for like in self.own_types] or None
+
+    def on_batch(self, key: jax.Array, step: Any) -> "Problem":
+        """As that step of the run with that key sees it."""
+        if self.batches is None:
+            return self
+        rows, args = reused(self.batches.rows(key, step)), list(self.args)
+        for place in self.batches.places:
+            args[place] = reused(
+                jnp.asarray(args[place]).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            )
+        return dataclasses.replace(
+            self, objective=self.batches.objective, args=args, batches=None, whole=self
+        )
+
     def without_objective(self) -> "Problem":
         """For a kernel that needs only the layout and the space, and so compiles once for all objectives."""
-        return dataclasses.replace(self, objective=_no_objective(), args=[])
+        return dataclasses.replace(self, objective=_no_objective(), args=[], own_types=(), batches=None)
 
     def nearest(self, params: jax.Array) -> jax.Array:
         """The nearest point of the space."""
@@ -143,7 +176,14 @@ class Problem:
 
     @property
     def data_bytes(self) -> int:
-        return sum(array.nbytes for array in (*self.objective.data, *self.args) if not checks.is_key(array))
+        """Of those that all runs share."""
+        arrays = jax.tree.leaves((self.objective.data, self.args))
+        return sum(array.nbytes for array in arrays if not checks.is_key(array))
+
+    @property
+    def own_bytes(self) -> int:
+        """Of one run's own data."""
+        return sum(like.size * like.dtype.itemsize for like in self.own_types)
 
     @property
     def data_per_lane(self) -> float:
@@ -156,7 +196,7 @@ class Problem:
     def bytes_per_lane(self) -> int:
         """A measure of the memory that one evaluation works through."""
         largest = self.objective.program.largest_array(len(self.layout.shapes))
-        return max(self.layout.size, largest) * self.layout.dtype.itemsize
+        return max(max(self.layout.size, largest) * self.layout.dtype.itemsize, self.own_bytes)
 
 
 @functools.cache

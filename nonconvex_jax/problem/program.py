@@ -39,8 +39,15 @@ class Program:
 
     @property
     def has_constant_output(self) -> bool:
+        return not all(self._varying_outputs())
+
+    @property
+    def has_varying_output(self) -> bool:
+        return any(self._varying_outputs())
+
+    def _varying_outputs(self) -> list[bool]:
         varying = computed_from(self.jaxpr, len(self.jaxpr.invars))
-        return not all(isinstance(atom, core.Var) and atom in varying for atom in self.jaxpr.outvars)
+        return [isinstance(atom, core.Var) and atom in varying for atom in self.jaxpr.outvars]
 
     @functools.cached_property
     def clamped_index(self) -> str | None:

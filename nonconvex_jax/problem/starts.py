@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import reprlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -114,6 +115,27 @@ def ball(like: PyTree, radius: float, center: PyTree = 0.0) -> Sampler:
     like = _example(like)
     extent = _per_coordinate("radius", checks.positive("radius", radius), like)
     return Ball(like, _per_coordinate("center", center, like), extent)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FromData:
+    function: Callable[..., PyTree]
+
+
+def from_data(function: Callable[..., PyTree]) -> FromData:
+    """Starts that depend on the data, as a spectral start does.
+
+    Args:
+        function: A JAX function `function(key, *args)` that returns parameters. It gets the run's own data
+            in the place of a `per_run`, and all rows in the place of a `minibatch`.
+    """
+    if not callable(function):
+        raise TypeError(f"function is {reprlib.repr(function)}; pass a function of a key and the args.")
+    return FromData(function)
+
+
+def is_drawn(starts: Any) -> bool:
+    return callable(starts) or isinstance(starts, FromData)
 
 
 def given_points(name: str, points: PyTree) -> tuple[Layout, np.ndarray]:

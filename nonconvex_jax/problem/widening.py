@@ -25,6 +25,9 @@ _WIDER: dict[Any, Any] = {
 
 @pytree
 class _Wide(Problem):
+    def value(self, params: jax.Array) -> jax.Array:
+        return self._widened(lambda narrow, x: narrow.value(x), params)
+
     def evaluate(self, params: jax.Array) -> Point:
         return self._widened(lambda narrow, x: narrow.evaluate(x), params)
 

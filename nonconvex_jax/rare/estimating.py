@@ -36,10 +36,10 @@ def estimate_rate(
     law: Sampler | Doubt,
     confidence: float,
     settings: Settings,
-    replay: Callable[[np.ndarray], Study],
+    replay: Callable[[np.ndarray, np.ndarray | None], Study],
 ) -> RareRate:
     """`law` is that of the starts, or else the reason why they can only be counted."""
-    problem, survey, counted = runner.experiment.problem, None, None
+    problem, survey, counted, runs = runner.experiment.problem, None, None, None
     if isinstance(law, Doubt):
         doubt: Doubt | None = law
     else:
@@ -55,7 +55,7 @@ def estimate_rate(
         count = survey.first if survey is not None else runner.count()
         if survey is not None and Rate.of(0, count.total + runner.left, confidence).high < bound:
             count = count.plus(runner.count())
-        counted, examples = Rate.of(count.hits, count.total, confidence), count.examples
+        counted, examples, runs = Rate.of(count.hits, count.total, confidence), count.examples, count.runs
         estimate, low, high = counted[2:] if counted.count else (math.nan, 0.0, min(counted.high, bound))
 
     examples = examples.astype(problem.layout.dtype)
@@ -67,5 +67,5 @@ def estimate_rate(
         num_levels=0 if survey is None else survey.num_levels,
         threshold=runner.event.cutoff if isinstance(runner.event, LowScore) else None,
         settings=settings,
-        _replay=lambda: replay(examples),
+        _replay=lambda: replay(examples, runs),
     )  # fmt: skip

@@ -141,7 +141,9 @@ class LowScore(Event):
             chunk.num_steps, chunk.status.astype(np.int32), found.outcome.astype(np.int32),
             found.min_eigenvalue, chunk.counters["dip"],
         )  # fmt: skip
-        scores = _score(experiment.problem, experiment.plan.tiling, ends, self.score).astype(float)
+        scores = _score(
+            experiment.problem.without_objective(), experiment.plan.tiling, ends, self.score
+        ).astype(float)
         return np.where(np.isnan(scores), np.inf, scores)
 
     def cutoffs(self, lower: float, upper: float) -> list[float]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nonconvex_jax.core.records import join_rows
+from nonconvex_jax.core.records import join_rows, take_rows
 from nonconvex_jax.engine import stages, streaming
 from nonconvex_jax.engine.chunk import Chunk
 from nonconvex_jax.engine.experiment import Experiment
@@ -31,14 +31,16 @@ class Count(NamedTuple):
     hits: int
     total: int
     examples: np.ndarray
+    runs: np.ndarray  # The numbers of those, which decide their noise and their data.
 
     @classmethod
-    def of(cls, hits: np.ndarray, starts_of: Callable[[np.ndarray], np.ndarray]) -> "Count":
-        return cls(int(hits.sum()), len(hits), starts_of(np.flatnonzero(hits)[:_MAX_EXAMPLES]))
+    def of(cls, hits: np.ndarray, starts_of: Callable[[np.ndarray], np.ndarray], first: int = 0) -> "Count":
+        rows = np.flatnonzero(hits)[:_MAX_EXAMPLES]
+        return cls(int(hits.sum()), len(hits), starts_of(rows), first + rows)
 
     def plus(self, other: "Count") -> "Count":
-        examples = np.concatenate([self.examples, other.examples])[:_MAX_EXAMPLES]
-        return Count(self.hits + other.hits, self.total + other.total, examples)
+        examples = take_rows(join_rows([self[2:], other[2:]]), slice(_MAX_EXAMPLES))
+        return Count(self.hits + other.hits, self.total + other.total, *examples)
 
 
 @dataclasses.dataclass
@@ -79,7 +81,7 @@ class Runner:
         def count(there: Experiment, chunk: Chunk) -> Count:
             self.report(len(chunk.ids))
             hits = self.event.scores(there, chunk) <= self.event.target
-            return Count.of(hits, lambda rows: stages.starts(there, take_ids(chunk.ids, rows)))
+            return Count.of(hits, lambda rows: stages.starts(there, take_ids(chunk.ids, rows)), chunk.ids[0])
 
         parts = (
             streaming.run_all(dataclasses.replace(self.experiment, num_starts=self.left), count)
@@ -87,4 +89,6 @@ class Runner:
             else []
         )
         self.spent = self.budget
-        return functools.reduce(Count.plus, parts, Count(0, 0, stages.starts(self.experiment, range(0))))
+        return functools.reduce(
+            Count.plus, parts, Count(0, 0, stages.starts(self.experiment, range(0)), np.arange(0))
+        )

@@ -5,7 +5,7 @@ import functools
 import os
 from typing import Any
 
-from nonconvex_jax.core.records import Columns, join_rows
+from nonconvex_jax.core.records import Columns, join_columns
 from nonconvex_jax.results.schema import Schema
 from nonconvex_jax.results.storage import archive, journal
 from nonconvex_jax.results.storage.formats import UnreadableFile, is_checkpoint
@@ -36,4 +36,4 @@ def _read_checkpoint(path: Any) -> tuple[dict[str, Any], Columns]:
                 Totals.plus, map(Totals.from_columns, parts), Totals.from_columns(first)
             )
             return file.metadata, totals.columns()
-        return file.metadata, join_rows([first, *parts])
+        return file.metadata, join_columns([first, *parts])

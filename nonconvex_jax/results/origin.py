@@ -1,6 +1,7 @@
 """What a result may ask of the experiment that made it."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,13 +16,18 @@ class Origin(Protocol):
 
     def starts(self, runs: np.ndarray) -> np.ndarray: ...
 
+    def args(self, run: int) -> tuple[Any, ...]: ...
+
+    def evaluate(self, function: Callable[..., Any], ends: np.ndarray) -> Any:
+        """For the first runs."""
+
     def history(self, run: int, end: tuple[int, Status] | None = None) -> History:
         """`end` is the run's number of steps and its status. Without it, they are found by a run more."""
 
     def end(self, run: int) -> np.ndarray:
         """Found by making the run again."""
 
-    def eigenvalues(self, point: np.ndarray, k: int | None, which: str) -> np.ndarray: ...
+    def eigenvalues(self, run: int, point: np.ndarray, k: int | None, which: str) -> np.ndarray: ...
 
     def lower_point(self, run: int, end: np.ndarray, status: Status) -> np.ndarray:
         """Beside the saddle that the run ended at."""

@@ -16,6 +16,7 @@ class Doubt(enum.Enum):
     """Why subset simulation gave no estimate. The value says what happened, and what may help."""
 
     NOISY_METHOD = "the method draws noise, which the chains cannot move along with the start"
+    RANDOM_DATA = "the data or their batches are random, and the chains cannot move them along with the start"
     FIXED_SAMPLER = "the chains cannot move a function of a key; normal, uniform and ball they can"
     NO_APPROACH = "no run came near the event, so there was nothing to follow; there may be no such run"
     SCORE_STALLS = "the score stopped falling short of the event; there may be no such run"

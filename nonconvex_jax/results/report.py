@@ -103,8 +103,10 @@ def sections(tally: Tally, details: Details, trouble: Trouble, settings: Setting
 def heading(total: int, settings: Settings) -> list[str]:
     space = f" on {settings.space}" if settings.space else ""
     tolerance = "" if settings.grad_tol is None else f"grad_tol={settings.grad_tol:g}, "
+    batches = f" on batches of {settings.batch_size:,}" if settings.batch_size else ""
     return [
-        f"{total:,} run{'s' * (total != 1)} of {settings.method}",
+        f"{total:,} run{'s' * (total != 1)} of {settings.method}{batches}"
+        + ", each with its own data" * settings.per_run,
         f"{settings.num_params:,} parameter{'s' * (settings.num_params != 1)}{space}, {settings.dtype}, "
         f"{tolerance}max_steps={settings.max_steps:,}",
     ]
@@ -116,6 +118,7 @@ def outcome_rows(tally: Tally) -> list[list[str]]:
     events: list[tuple[str, Outcome | Reason]] = [
         ("minimum, isolated", Reason.POSITIVE_CURVATURE),
         ("minimum, flat" + f" (nullity {nullity})" * (high > 0), Reason.NO_DESCENT_FOUND),
+        *[("minimum, hovering", Reason.HOVERING_AT_MINIMUM)] * (Reason.HOVERING_AT_MINIMUM in tally.reasons),
         *((name_of(outcome), outcome) for outcome in list(Outcome)[1:]),
     ]
     rows = [[label, *rate_cells(tally.rate(event))] for label, event in events]
@@ -130,7 +133,8 @@ def notes(tally: Tally, settings: Settings) -> list[str]:
     lines = [
         f"  {count:,} {name_of(reason.outcome)}: {reason.description}"
         for reason, count in tally.reasons.items()
-        if reason.outcome >= Outcome.UNDECIDED or reason is Reason.HELD_BY_ROUNDING
+        if reason.outcome >= Outcome.UNDECIDED
+        or reason in (Reason.HELD_BY_ROUNDING, Reason.HOVERING_AT_SADDLE)
     ]
     if settings.failure_probability and tally.rate(Outcome.MINIMUM).count:
         lines.append(

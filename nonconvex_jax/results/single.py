@@ -76,10 +76,13 @@ class Result:
     settings: Settings = dataclasses.field(repr=False)
     history: History | None = dataclasses.field(default=None, repr=False)
     aux: PyTree = dataclasses.field(default=None, repr=False)
+    cloud_radius: float = 0.0
 
     def __str__(self) -> str:
         stop = f"{self.settings.method} {self.status.description} after {self.num_steps:,} steps"
-        return f"{stop}\n{_describe(self)}"
+        return f"{stop}\n{_describe(self)}" + f", cloud_radius {self.cloud_radius:.3g}" * (
+            self.cloud_radius > 0
+        )
 
 
 def _describe(point: Verdict | Result) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import reprlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -51,6 +52,7 @@ class Study(tables.Shown):
         origin: The experiment, for all that needs the objective. None in a study that was loaded.
         located: What `locate` found earlier, in a study that was loaded.
         trouble: The same for why runs did not converge.
+        clouds: `cloud_radius`, if the method or the data let runs hover.
     """
 
     params: PyTree
@@ -70,11 +72,17 @@ class Study(tables.Shown):
     origin: Origin | None = None
     located: Located | None = None
     trouble: Trouble = Trouble.UNKNOWN
+    clouds: np.ndarray | None = None
 
     @functools.cached_property
     def outcome(self) -> np.ndarray:
         """What kind of point each run ended at, as `Outcome` codes."""
         return self.reason // 10
+
+    @property
+    def cloud_radius(self) -> np.ndarray:
+        """The root mean square distance of a hovering run's last iterates from their mean; or else 0."""
+        return np.zeros_like(self.value) if self.clouds is None else self.clouds
 
     @property
     def num_starts(self) -> int:
@@ -135,6 +143,7 @@ class Study(tables.Shown):
             reason=reason,
             settings=self.settings,
             aux=aux,
+            cloud_radius=0.0 if self.clouds is None else self.clouds[run].item(),
             **numbers,
         )
 
@@ -147,6 +156,19 @@ class Study(tables.Shown):
         rows = required(self.origin, "start").starts(runs.ravel())
         return self.layout.unflatten(rows.reshape(*runs.shape, -1))
 
+    def args(self, run: int) -> tuple[Any, ...]:
+        """The `args` of that run: its own data in the place of a `per_run`, and all rows of a `minibatch`."""
+        return required(self.origin, "args").args(self._checked_run(run))
+
+    def evaluate(self, fn: Callable[..., Any]) -> PyTree:
+        """`fn(params, *args)` at every end point, with that run's `args`, as arrays with a row for each.
+
+        `fn` is a JAX function of one run, and may return a tree. A boolean result is a mask for `rate`.
+        """
+        if not callable(fn):
+            raise TypeError(f"fn is {reprlib.repr(fn)}; pass a function of the parameters and the args.")
+        return required(self.origin, "evaluate").evaluate(fn, self.layout.flatten_rows(self.params))
+
     def replay(self, run: int) -> History:
         """The whole trajectory of that run, with its kicks marked, from its start to `params[run]`."""
         run = self._checked_run(run)
@@ -156,7 +178,7 @@ class Study(tables.Shown):
 
     def eigenvalues(self, run: int, *, k: int | None = None, which: str = "lowest") -> np.ndarray:
         """The Hessian's eigenvalues at the end of that run, as `eigenvalues` gives them."""
-        return required(self.origin, "eigenvalues").eigenvalues(self._end(run), k, which)
+        return required(self.origin, "eigenvalues").eigenvalues(run, self._end(run), k, which)
 
     def lower_point(self, run: int) -> PyTree:
         """For a run that ended at a saddle, a point nearby at which the objective is lower."""
@@ -225,6 +247,7 @@ class Study(tables.Shown):
 
     def locate(self) -> Located:
         """The plain arrays behind `critical_points`, which are found once."""
+        self.settings.require_one_landscape("critical_points")
         return self._located_here if self.located is None else self.located
 
     @functools.cached_property
@@ -285,7 +308,9 @@ class Study(tables.Shown):
         archive.destination(path)  # A refusal must not wait for the critical points.
         columns = self.columns() | {"trouble": np.array(self._trouble.value)}
         # Critical points need the objective, so they are found now, unless each takes Lanczos.
-        is_cheap = self.origin is not None and not self.settings.failure_probability
+        is_cheap = self.origin is not None and not (
+            self.settings.failure_probability or self.settings.per_run
+        )
         if is_cheap or self.located is not None or "_located_here" in vars(self):
             table, labels = self.locate()
             columns |= nested("table", table._asdict()) | {"labels": labels}
@@ -297,6 +322,7 @@ class Study(tables.Shown):
         arrays |= nested(
             "aux", {str(position): leaf for position, leaf in enumerate(jax.tree.leaves(self.aux))}
         )
+        arrays |= {} if self.clouds is None else {"cloud_radius": self.clouds}
         return take_rows(arrays, runs) | {"params": self.layout.flatten_rows(take_rows(self.params, runs))}
 
     @classmethod
@@ -313,6 +339,7 @@ class Study(tables.Shown):
             origin=origin,
             located=Located(PointTable(**table), columns["labels"]) if "labels" in columns else None,
             trouble=Trouble(int(columns.get("trouble", 0))),
+            clouds=columns.get("cloud_radius"),
         )
 
     def to_dataframe(self, params: bool = False) -> Any:
@@ -323,6 +350,7 @@ class Study(tables.Shown):
         scalars = jax.tree.map(lambda leaf: leaf if leaf.ndim == 1 else None, self.aux)
         columns = (
             {name: getattr(self, name) for name in frames.FIELDS}
+            | ({} if self.clouds is None else {"cloud_radius": self.clouds})
             | self.counters
             | frames.entries("aux", scalars)
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from nonconvex_jax.core import checks
 from nonconvex_jax.core.codes import Outcome, Reason, Status, Trouble
-from nonconvex_jax.core.records import Columns, PyTree, join_rows, nested, part_of, take_rows
+from nonconvex_jax.core.records import Columns, PyTree, join_columns, nested, part_of, take_rows
 from nonconvex_jax.engine.twins import Twins
 from nonconvex_jax.methods.guard import SHORTENED
 from nonconvex_jax.points.table import PointTable, merge
@@ -66,14 +66,15 @@ class Totals(NamedTuple):
             study.shortened and np.array(study.shortened),
         )
 
-    def with_twins(self, twins: Twins, labels: np.ndarray) -> "Totals":
+    def with_twins(self, twins: Twins, labels: np.ndarray | None) -> "Totals":
         """With those clear minima too. `labels` has the table's row for each run that is counted already."""
         leaders = np.flatnonzero(twins.counts)
         if not len(leaders):
             return self
         reasons, statuses, num_runs = self.reasons.copy(), self.statuses.copy(), self.table.num_runs.copy()
         reasons[Reason.POSITIVE_CURVATURE] += twins.counts.sum()
-        np.add.at(num_runs, labels[leaders], twins.counts[leaders])
+        if labels is not None:
+            np.add.at(num_runs, labels[leaders], twins.counts[leaders])
         endings, counts = twins.distinct(
             lambda runs: runs["num_steps"].astype(np.int64) << 8 | runs["status"]
         )
@@ -96,7 +97,7 @@ class Totals(NamedTuple):
         )  # fmt: skip
 
     def plus(self, later: "Totals") -> "Totals":
-        sample = join_rows([self.sample, later.sample])
+        sample = join_columns([self.sample, later.sample])
         table, size = merge([self.table, later.table]).table, sample["params"].shape[1]
         # When there is no room, the points with the highest values go.
         order, room = np.argsort(table.value, kind="stable"), max(_TABLE_ENTRIES // max(size, 16), 16)
@@ -182,6 +183,7 @@ class Summary(tables.Shown):
         return Rate.of(self.tally().rate(as_outcome(event)).count, self.num_starts, confidence)
 
     def critical_points(self, by: Grouping = None, confidence: float = 0.95) -> CriticalPoints:
+        self.settings.require_one_landscape("critical_points")
         if self.totals.num_dropped:
             raise ValueError(
                 f"runs ended at more than the {len(self.totals.table.x):,} points that a summary holds, "
@@ -204,12 +206,15 @@ class Summary(tables.Shown):
             required(self.origin, "start").starts(np.array([self._checked_run(run)]))[0]
         )
 
+    def args(self, run: int) -> tuple[Any, ...]:
+        return required(self.origin, "args").args(self._checked_run(run))
+
     def replay(self, run: int) -> History:
         return required(self.origin, "replay").history(self._checked_run(run))
 
     def eigenvalues(self, run: int, *, k: int | None = None, which: str = "lowest") -> np.ndarray:
         origin = required(self.origin, "eigenvalues")
-        return origin.eigenvalues(origin.end(self._checked_run(run)), k, which)
+        return origin.eigenvalues(run, origin.end(self._checked_run(run)), k, which)
 
     def tally(self) -> report.Tally:
         totals, (steps, counts) = self.totals, self.step_histogram

@@ -15,6 +15,7 @@ from nonconvex_jax.engine.source import Source, make_source
 from nonconvex_jax.landscapes import Landscape
 from nonconvex_jax.methods import Method, MethodLike, as_method, gd
 from nonconvex_jax.problem import Definition, Objective
+from nonconvex_jax.problem.data import Arguments
 from nonconvex_jax.problem.layout import Layout
 from nonconvex_jax.problem.spaces import Space
 
@@ -45,14 +46,16 @@ def make_request(
     shared: bool = False,
 ) -> Request:
     """Check every argument. Call it under `settings.ours`."""
-    method, source = method_of(objective, method), make_source(starts_of(objective, starts), key)
-    definition = define(objective, source.layout, args, space, has_aux)
-    spans_mesh = mesh_of((definition.problem, source.sampler)) is not None
+    method, key = method_of(objective, method), checks.prng_key(key)
+    arguments = Arguments(jax.tree.map(checks.off_mesh, args), key)
+    source = make_source(starts_of(objective, starts), key, arguments)
+    definition = define(objective, source.layout, arguments, space, has_aux)
+    spans_mesh = mesh_of((definition.problem, source.samplers)) is not None
     return Request(
         definition,
         method,
         source,
-        num_starts=_number_of_starts(source, num_starts),
+        num_starts=_number_of_starts(source, num_starts, arguments.num_rows),
         grad_tol=checks.optional_positive("grad_tol", grad_tol, zero_ok=True),
         max_steps=checks.count("max_steps", max_steps, least=0, most=2**31 - 1024),
         length_scale=checks.optional_positive("length_scale", length_scale),
@@ -93,7 +96,18 @@ def starts_of(objective: Objective, starts: Any) -> Any:
     return starts
 
 
-def _number_of_starts(source: Source, num_starts: int | None) -> int:
+def _number_of_starts(source: Source, num_starts: int | None, num_rows: int | None) -> int:
+    """By default, one for each of the rows of data that are given."""
+    count = _number_asked(source, num_rows if num_starts is None and source.points is None else num_starts)
+    if num_rows is not None and count > num_rows:
+        raise ValueError(
+            f"there are {count:,} starts, but per_run has {num_rows:,} rows; pass a row for each start, or a "
+            "function of a key."
+        )
+    return count
+
+
+def _number_asked(source: Source, num_starts: int | None) -> int:
     if source.points is None:
         if num_starts is None:
             raise TypeError("num_starts is missing; pass the number of starts to draw, such as 10_000.")

@@ -16,9 +16,10 @@ from nonconvex_jax.engine.fallback import with_fallback
 from nonconvex_jax.engine.preparing import prepare
 from nonconvex_jax.methods import MethodLike
 from nonconvex_jax.problem import Objective
+from nonconvex_jax.problem.data import Arguments
 from nonconvex_jax.problem.layout import Layout
 from nonconvex_jax.problem.spaces import Space
-from nonconvex_jax.problem.starts import Sampler
+from nonconvex_jax.problem.starts import Sampler, is_drawn
 from nonconvex_jax.rare import estimating, inspection
 from nonconvex_jax.rare.events import Event, LowScore, RunEnd, SaddleStop, check_score
 from nonconvex_jax.results.rare import Doubt, RareRate
@@ -75,11 +76,17 @@ def rare_rate(
     grad_tol = checks.optional_positive("grad_tol", grad_tol)
     check_score(score, threshold, grad_tol)
     starts = starts_of(objective, starts)
-    if not callable(starts):
+    if not is_drawn(starts):
         raise TypeError(
             f"starts is {reprlib.repr(starts)}; pass a sampler such as normal((2,)). Given points have no "
             "rarer ones between them: count those with run_study."
         )
+    arguments = Arguments(args, checks.prng_key(key))
+    if arguments.num_rows is not None:
+        raise TypeError(
+            "args holds per_run with given rows; pass a function of a key, or count with run_study."
+        )
+    has_random_data = bool(arguments.own or arguments.minibatch)
 
     def set_up(backend: str, starts: Any) -> _SetUp:
         request = make_request(
@@ -94,20 +101,22 @@ def rare_rate(
         return _SetUp(request, prepare(request, backend), event)
 
     def attempt(backend: str) -> RareRate:
-        with _in_float_width(functools.partial(set_up, backend), starts, widen) as (
+        with _in_float_width(functools.partial(set_up, backend), starts, widen and not has_random_data) as (
             request,
             experiment,
             event,
         ):
             schema, law = schema_of(request, experiment), starts
-            if not isinstance(starts, Sampler):
+            if has_random_data:
+                law = Doubt.RANDOM_DATA
+            elif not isinstance(starts, Sampler):
                 law = Doubt.FIXED_SAMPLER
             elif inspection.is_noisy(experiment):
                 law = Doubt.NOISY_METHOD
 
             @settings.carried
-            def replay(points: np.ndarray) -> Study:
-                return run_experiment(experiment.starting_at(points), schema, EveryRun)
+            def replay(points: np.ndarray, runs: np.ndarray | None) -> Study:
+                return run_experiment(experiment.starting_at(points, runs), schema, EveryRun)
 
             with estimating.running(experiment, event, num_runs, progress) as runner:
                 return estimating.estimate_rate(runner, law, confidence, schema.settings, replay)

@@ -15,7 +15,7 @@ from nonconvex_jax.methods import MethodLike
 from nonconvex_jax.problem import Objective
 from nonconvex_jax.problem.layout import Layout
 from nonconvex_jax.problem.spaces import Space
-from nonconvex_jax.problem.starts import given_points, stack_of_one
+from nonconvex_jax.problem.starts import given_points, is_drawn, stack_of_one
 from nonconvex_jax.results.single import Result
 from nonconvex_jax.results.study import Study
 from nonconvex_jax.studies.arguments import make_request, on_devices, starts_of
@@ -95,7 +95,7 @@ def restart_study(
     The other arguments are those of `run_study`.
     """
     num_restarts = checks.count("num_restarts", num_restarts)
-    if not callable(starts := starts_of(objective, starts)):
+    if not is_drawn(starts := starts_of(objective, starts)):
         raise TypeError(
             "starts is a set of points; pass a sampler such as normal((2,)), or a function of a key."
         )
@@ -107,7 +107,11 @@ def restart_study(
         )  # fmt: skip
         # The fixed start is run in every trial, since a method may have noise of its own.
         samplers = [_constant_sampler(params, request.source.layout), *[starts] * num_restarts]
-        sources = (make_source(sampler, _key_of(request.source.key, n)) for n, sampler in enumerate(samplers))
+        key, arguments = request.source.key, request.definition.arguments
+        sources = (  # All runs of a trial have the same data.
+            dataclasses.replace(make_source(sampler, _key_of(key, n), arguments), data_key=key)
+            for n, sampler in enumerate(samplers)
+        )
         best = _best_of(
             run_request(dataclasses.replace(request, source=s), EveryRun, progress) for s in sources
         )

@@ -3,6 +3,16 @@
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.ends import judge_ends, lower_point_beside
 from nonconvex_jax.verdicts.examining import judge_point
+from nonconvex_jax.verdicts.hovering import Cloud, judge_clouds
 from nonconvex_jax.verdicts.screening import Journeys, screen
 
-__all__ = ["Context", "Journeys", "judge_ends", "judge_point", "lower_point_beside", "screen"]
+__all__ = [
+    "Cloud",
+    "Context",
+    "Journeys",
+    "judge_clouds",
+    "judge_ends",
+    "judge_point",
+    "lower_point_beside",
+    "screen",
+]

@@ -76,8 +76,8 @@ class Context:
         there = Context.of(wide.on_backend(REFERENCE) if wide.backend == "lanes" else wide, self.length_scale)
         return dataclasses.replace(self, problem=there.problem, beside_host=there.beside_host)
 
-    def region(self, x: np.ndarray, length: Any) -> Region:
-        return Region.around(self.host_problem, x.astype(float), length, self.heartbeat)
+    def region(self, x: np.ndarray, length: Any, data: Any = None) -> Region:
+        return Region.around(self.host_problem, x.astype(float), length, data, self.heartbeat)
 
     def batches(self, count: int) -> list[slice]:
         """That many points, in groups whose models fit in memory together."""

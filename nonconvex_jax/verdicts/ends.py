@@ -1,7 +1,9 @@
 """Judging the ends of many runs: the quick test, the full rule for the rest, and what their journeys add."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from nonconvex_jax.backends import transfers
@@ -9,13 +11,15 @@ from nonconvex_jax.core import blas
 from nonconvex_jax.core.codes import Outcome, Reason
 from nonconvex_jax.core.findings import Findings
 from nonconvex_jax.core.records import put_rows, take_rows, writable
-from nonconvex_jax.linalg.vectors import host_unit
-from nonconvex_jax.verdicts import examining, flight, lengths, quick
+from nonconvex_jax.linalg.vectors import host_norm, host_unit
+from nonconvex_jax.verdicts import examining, flight, lengths, quick, units
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.decision import Evidence, decide, findings_of, outcome
 from nonconvex_jax.verdicts.evidence import Demands
 from nonconvex_jax.verdicts.region import Region, inner
 from nonconvex_jax.verdicts.screening import BEYOND_RECALL, Journeys, Screened, screen
+from nonconvex_jax.verdicts.smoothness import NEAR
+from nonconvex_jax.verdicts.visits import Landing, Visits
 
 _MIN_TO_SHARE = 64
 _LOST = 1e12  # In spreads of the starts. Past this, any run that is not at a critical point has diverged.
@@ -62,10 +66,10 @@ def lower_point_beside(context: Context, run: Journeys) -> np.ndarray:
 def _uncertified(context: Context, runs: Journeys, seen: Screened, found: Findings) -> np.ndarray:
     """The rows that the quick test left open, and those of its flat minima that are in doubt."""
     rows = np.flatnonzero(found.reason != Reason.POSITIVE_CURVATURE.value)
-    is_open = found.reason[rows] == quick.OPEN
-    if not is_open.all():
-        flat = rows[~is_open]
-        is_open[~is_open] = _doubt_flat_minima(context, runs, seen, flat)
+    is_open, is_flat = (found.reason[rows] == code for code in (quick.OPEN, Reason.NO_DESCENT_FOUND.value))
+    if is_flat.any():
+        doubt = _doubt_flat_minima if runs.data is None else _doubt_each_flat_minimum
+        is_open[is_flat] = doubt(context, runs, seen, rows[is_flat])
     return rows[is_open]
 
 
@@ -73,7 +77,7 @@ def _uncertified(context: Context, runs: Journeys, seen: Screened, found: Findin
 def _doubt_flat_minima(context: Context, runs: Journeys, seen: Screened, rows: np.ndarray) -> np.ndarray:
     found: Any = seen.certificate
     traits = transfers.fetch_rows((found.nullity, found.level, found.resolution, seen.length), rows)
-    chosen, kind = examining.one_of_each(*traits, context.problem.layout.eps)
+    chosen, kind = examining.one_of_each(*traits, context.problem)
     nullity, length = traits[0][chosen], traits[3].astype(float)
     some, seen = transfers.fetch_rows((runs, seen), rows[chosen])
     region, demands = context.region(some.end, seen.length), _demands(context, some, seen)
@@ -84,9 +88,40 @@ def _doubt_flat_minima(context: Context, runs: Journeys, seen: Screened, rows: n
 
 
 @blas.one_thread()
+def _doubt_each_flat_minimum(
+    context: Context, runs: Journeys, seen: Screened, rows: np.ndarray
+) -> np.ndarray:
+    """Runs with their own data cannot stand for each other, so each takes the quick test in float64."""
+    some, seen = transfers.fetch_rows((runs, seen), rows)
+    region = context.region(some.end, seen.length, some.data)
+    is_doubted = units.balanced(region, _demands(context, some, seen).journey).is_rescaled
+    if context.length_scale is None:
+        is_doubted |= lengths.MUCH_WIDER * region.length < lengths.wider_length(region)
+    with examining.in_float64(context, region) as (wide, _):
+        if wide is not context and context.is_dense:
+            wider = jax.tree.map(
+                lambda x: x.astype(float) if x.dtype.kind == "f" else x, some._replace(data=None)
+            )
+            wide = dataclasses.replace(wide, spreads=wide.spreads.astype(float))
+            first, again = (
+                seen.certificate,
+                screen(wide, wider._replace(data=some.data), len(rows)).certificate,
+            )
+            reason, nullity = transfers.fetch((again.reason, again.nullity), len(rows))  # type: ignore[union-attr]
+            is_doubted |= (reason != Reason.NO_DESCENT_FOUND.value) | (nullity < first.nullity)  # type: ignore[union-attr]
+    return is_doubted
+
+
+@blas.one_thread()
 def _judge_by_rule(context: Context, runs: Journeys, seen: Screened) -> Judged:
     region = _region(context, runs, seen)
     evidence = _evidence(context, region, runs, seen)
+    if runs.visits is not None:
+        rows = np.flatnonzero(outcome(evidence) <= Outcome.STRICT_SADDLE)
+        if len(rows):
+            evidence.is_near[rows] = _draws_in(
+                context, region[rows], *take_rows((runs.visits, evidence), rows)
+            )
     is_stray = outcome(evidence) == Outcome.STRICT_SADDLE
     first_grad = region[is_stray].moved_to(runs.start[is_stray]).sample().grad[:, 0]
     overlap = inner(host_unit(first_grad), host_unit(evidence.descent[is_stray]))
@@ -94,15 +129,37 @@ def _judge_by_rule(context: Context, runs: Journeys, seen: Screened) -> Judged:
     return Judged(findings_of(evidence, region.layout.dtype), is_stray)
 
 
+def _draws_in(context: Context, centres: Region, visits: Visits, home: Evidence) -> np.ndarray:
+    """Whether the points of each cloud lead back to its critical point."""
+    count, each, size = visits.points.shape
+    # Newton's method goes only a tenth of the length scale.
+    reach = host_norm(visits.points - home.critical_point[:, None]).max(1)
+    region = centres.with_length(np.maximum(centres.length, 2 * reach / NEAR))[np.arange(count).repeat(each)]
+    region, no = region.moved_to(visits.points.reshape(-1, size)), np.zeros(count * each, bool)
+    anywhere = np.full(region.x.shape, np.inf)
+    found = examining.gathered(context, region, Demands(no + NEAR, anywhere, anywhere, wants_search=no))[0]
+    found = jax.tree.map(lambda column: column.reshape(count, each, *column.shape[1:]), found)
+    landing = Landing(
+        travel=host_norm(found.critical_point - visits.points) / visits.radius[:, None],
+        miss=host_norm(found.critical_point - home.critical_point[:, None]) / visits.radius[:, None],
+        fall=found.value - found.level,
+        gap=np.abs(found.level - home.level[:, None]) - 8 * found.value_noise,
+    )
+    is_alike = found.is_near & (found.num_negative == home.num_negative[:, None])
+    return is_alike.all(1) & landing.is_home(home.nullity > 0)
+
+
 def _region(context: Context, runs: Journeys, seen: Screened) -> Region:
-    region = context.region(runs.end, seen.length)
+    region = context.region(runs.end, seen.length, runs.data)
     return region if context.length_scale else lengths.or_bare(region, context.spread)
 
 
 def _demands(context: Context, runs: Journeys, seen: Screened) -> Demands:
     journey = lengths.journey(runs.start, runs.end.astype(float), context.spreads)
     is_lenient = runs.met_tolerance | bool(context.length_scale)
-    max_lag = lengths.max_lag(journey, seen.length[:, None], is_lenient[:, None], context.problem.layout.eps)
+    max_lag = lengths.max_lag(
+        journey, seen.length[:, None], is_lenient[:, None], context.problem.layout.eps, runs.extent
+    )
     return Demands(seen.max_distance, max_lag, journey, np.ones(len(journey), bool))
 
 
@@ -126,7 +183,7 @@ def _examine_once_each(context: Context, region: Region, seen: Screened, demands
     if seen.certificate is None:
         return examining.examine(context, region, demands, is_bare=False)
     leaders = leader_of = np.arange(len(region))
-    if len(region) >= _MIN_TO_SHARE:
+    if len(region) >= _MIN_TO_SHARE and region.data is None:
         leaders, leader_of = _twins(region, seen.certificate, demands)
     shared = examining.examine(context, region[leaders], take_rows(demands, leaders), is_bare=False)
     return take_rows(shared, leader_of)._replace(

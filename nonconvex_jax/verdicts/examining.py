@@ -12,6 +12,7 @@ from nonconvex_jax.backends import devices
 from nonconvex_jax.core import blas
 from nonconvex_jax.core.codes import Outcome, Reason
 from nonconvex_jax.core.records import join_rows, put_rows, take_rows
+from nonconvex_jax.problem import Problem
 from nonconvex_jax.verdicts import lengths, units, witness
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.decision import Evidence, decide, is_by_curvature, outcome
@@ -50,7 +51,7 @@ def examine(context: Context, region: Region, demands: Demands, is_bare: bool) -
     """`region` is in the user's units."""
     if context.length_scale is not None:
         demands = demands._replace(journey=np.full(region.x.shape, np.inf))
-    seen, balanced = _gather(context, region, demands)
+    seen, balanced = gathered(context, region, demands)
     case = _Case(context, region.with_length(region.length.copy()), demands, seen, balanced)
     case.with_differences()
     if context.length_scale is None:
@@ -63,14 +64,16 @@ def examine(context: Context, region: Region, demands: Demands, is_bare: bool) -
 
 
 def one_of_each(
-    nullity: np.ndarray, level: np.ndarray, resolution: np.ndarray, length: np.ndarray, eps: float
+    nullity: np.ndarray, level: np.ndarray, resolution: np.ndarray, length: np.ndarray, problem: Problem
 ) -> tuple[np.ndarray, np.ndarray]:
     """One flat minimum for each manifold that they seem to lie on, and for each of them, which that is.
 
     A manifold has one value throughout. Points on the floor of a valley that slopes do not.
     """
+    if problem.own_types:  # Each run has a landscape of its own.
+        return np.arange(len(level)), np.arange(len(level))
     near_zero = np.median(resolution * length**2) + np.finfo(float).tiny
-    kinds = nullity + 1j * np.round(np.arcsinh(level.astype(float) / near_zero) / (64 * eps))
+    kinds = nullity + 1j * np.round(np.arcsinh(level.astype(float) / near_zero) / (64 * problem.layout.eps))
     shortest_first = np.argsort(length)
     distinct, first = np.unique(kinds[shortest_first], return_index=True, equal_nan=False)
     return shortest_first[first], np.searchsorted(distinct, kinds).clip(max=len(first) - 1)
@@ -80,8 +83,8 @@ def is_truly_flat(context: Context, region: Region, demands: Demands, nullity: n
     """Whether that many directions are flat in float64 and in balanced units. It needs the Hessian."""
     if not context.is_dense:
         return np.ones(len(region), bool)
-    with _in_float64(context, region) as (context, region):
-        second, _ = _gather(context, region, demands)
+    with in_float64(context, region) as (context, region):
+        second, _ = gathered(context, region, demands)
         lowest = region.moved_to(second.critical_point + second.descent).sample().value[:, 0]
     # Rounded data can tilt a manifold, but by no more than this.
     tilt = _CLEARLY * region.data_eps * (np.abs(second.level) + region.data_eps * second.descent_scale)
@@ -106,7 +109,7 @@ class _Case:
     ) -> None:
         """`region` holds those rows alone."""
         if len(rows):
-            again, _ = _gather(context, region, take_rows(self.demands, rows))
+            again, _ = gathered(context, region, take_rows(self.demands, rows))
             better = is_better(again)
             put_rows(self.seen, rows[better], take_rows(again, better))
             self.region.length[rows[better]] = region.length[better]
@@ -171,7 +174,7 @@ class _Case:
         if is_level.any():  # A manifold needs no second search.
             level = rows[is_level]
             traits = take_rows((seen.nullity, seen.level, seen.resolution, self.region.length), level)
-            chosen, kind = one_of_each(*traits, self.region.layout.eps)
+            chosen, kind = one_of_each(*traits, self.region.problem)
             some, demands = level[chosen], take_rows(self.demands, level[chosen])
             is_level[is_level] = is_truly_flat(self.context, self.region[some], demands, seen.nullity[some])[
                 kind
@@ -180,7 +183,7 @@ class _Case:
         if not len(rows):
             return
         first = take_rows(seen, rows)
-        with _in_float64(self.context, self.region[rows]) as (wide, region):
+        with in_float64(self.context, self.region[rows]) as (wide, region):
             if wide is not self.context:
                 self.look_again(wide, region, rows, functools.partial(_corrects, region, first))
         # These belong to the point as the user computes it.
@@ -209,7 +212,7 @@ def _is_critical(seen: Evidence) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _in_float64(context: Context, region: Region) -> Iterator[tuple[Context, Region]]:
+def in_float64(context: Context, region: Region) -> Iterator[tuple[Context, Region]]:
     """Both as they are, if the objective or the device allows no wider numbers."""
     with jax.enable_x64(True):
         if (wide := context.in_float64()) is not None:
@@ -218,7 +221,7 @@ def _in_float64(context: Context, region: Region) -> Iterator[tuple[Context, Reg
     yield context, region
 
 
-def _gather(context: Context, region: Region, demands: Demands) -> tuple[Evidence, Region]:
+def gathered(context: Context, region: Region, demands: Demands) -> tuple[Evidence, Region]:
     """Also returns the region in the units that were used."""
 
     @np.errstate(all="ignore")

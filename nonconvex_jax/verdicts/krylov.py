@@ -46,7 +46,7 @@ class KrylovModel:
         sample = region.sample()
         self.region, self.value, self.grad = region, sample.value[:, 0], sample.grad[:, 0]
         self._dtype, size = region.layout.dtype, region.layout.size
-        self._problem = region.problem.with_stiffness(self._dtype.type(region.stiffness[0]))
+        self._problem = region.first_problem()
         self._x = jnp.asarray(region.x[0] * region.units[0], self._dtype)
         self._units = jnp.asarray(np.broadcast_to(region.units[0], size), self._dtype)
         self._max_flat, self._unit = max_flat_modes(size), 1.0

@@ -27,14 +27,15 @@ def journey(start: Any, end: Any, spreads: Any) -> Any:
     return xp.where(spreads > 0, xp.maximum(spreads, xp.abs(end - start)), 0)
 
 
-def max_lag(journey: Any, length: Any, is_lenient: Any, eps: float) -> Any:
+def max_lag(journey: Any, length: Any, is_lenient: Any, eps: float, extent: Any = 0) -> Any:
     """How far each coordinate may be from a minimum: a share of its own journey, whatever the others'.
 
     There is no limit where the journey is unknown, or for a run that met a tolerance and so `is_lenient`.
+    The centre of a cloud may also be off by the cloud's `extent` in that coordinate.
     """
     xp = journey.__array_namespace__()
     limit = xp.maximum(NEAR * journey.shape[-1] ** 0.5 * journey, 16 * eps * length)
-    return xp.where(is_lenient | (journey == 0), xp.inf, limit)
+    return xp.where(is_lenient | (journey == 0), xp.inf, xp.maximum(limit, extent))
 
 
 def or_bare(region: Region, spread: float) -> Region:

@@ -6,6 +6,7 @@ checks that moving far along random ones leads to other critical points. The poi
 manifold of them, with positive curvature across it, and is a minimum (the Morse-Bott case).
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -15,16 +16,18 @@ import numpy as np
 from jax import lax
 
 from nonconvex_jax.core.codes import Reason
+from nonconvex_jax.core.hashing import mixed
 from nonconvex_jax.core.records import select
 from nonconvex_jax.linalg.newton import secant_gain
 from nonconvex_jax.linalg.vectors import dot, norm, probe_vectors, unit
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.verdicts import saturation
 from nonconvex_jax.verdicts.inverses import DenseInverse, Inverse, KrylovInverse, is_dense
+from nonconvex_jax.verdicts.visits import Landing, Visits
 
 OPEN = -1
 _MAX_ATTEMPTS, _FINER = 5, 1 / 32
-_ROUGH = 0.05
+_ROUGH, _MAX_RETURN_STEPS = 0.05, 16
 _LEAST_REACH = 1 / 64  # Of a move along flat directions, in length scales.
 
 
@@ -34,10 +37,11 @@ class Case(NamedTuple):
     max_distance: jax.Array  # From the critical point, in length scales.
     max_lag: jax.Array  # The same for each coordinate, in its own units.
     leap: jax.Array  # The run's journey if it may have flown away, else zero.
+    visits: Visits | None = None  # If `x` is the centre of a cloud.
 
 
 class Certificate(NamedTuple):
-    reason: Any  # That of a minimum, or `OPEN`.
+    reason: Any  # That of a minimum, or `OPEN`. For a cloud, also `FAR_FROM_CRITICAL`.
     value: Any
     grad_norm: Any
     min_eigenvalue: Any
@@ -61,8 +65,13 @@ class _Chord(NamedTuple):
         x = self.case.x + self.case.length * offset
         return self.problem.evaluate(x).grad / self.inverse.scale / self.case.length
 
-    def settle(self, offset: jax.Array, max_steps: int, rescale: bool) -> tuple[jax.Array, ...]:
-        """Minimise over the stiff directions. Returns the offset, the next step, and if it is critical."""
+    def settle(
+        self, offset: jax.Array, max_steps: int, rescale: bool, enough: Any = None
+    ) -> tuple[jax.Array, ...]:
+        """Minimise over the stiff directions. Returns the offset, the next step, and if it is critical.
+
+        A step that is no longer than `enough` counts as none.
+        """
 
         def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             offset, move, _, old_grad, gain, _, turn = carry
@@ -73,6 +82,7 @@ class _Chord(NamedTuple):
             # Far from its point, the Hessian is no better than a rough solve.
             move = -gain * self.inverse.solve(grad, _ROUGH if rescale else 1e-3)
             is_critical = jnp.all(jnp.abs(grad) <= self.inverse.noise)
+            is_critical |= enough is not None and jnp.linalg.norm(move) <= enough
             is_short = ~is_critical & self.inverse.can_improve(grad, move)
             going = is_short & (turn + 1 < max_steps) & (jnp.max(jnp.abs(move)) < 1)
             return offset, move, is_critical, grad if rescale else (), gain, going, turn + 1
@@ -121,6 +131,29 @@ class _Chord(NamedTuple):
         leapt_along_it = 2 * self.inverse.flat_share(self.case.leap) > norm(self.case.leap)
         is_level = jnp.all(lax.scan(leads_to_critical_point, 0 * centre, probes)[1])
         return is_level & ~leapt_along_it & ~self.may_be_saturated(centre)
+
+    def draws_in(self, visits: Visits, centre: jax.Array, is_flat: jax.Array) -> jax.Array:
+        """Whether the points of a cloud lead back to the critical point."""
+        x, length = self.case.x, self.case.length
+        radius = visits.radius / length
+
+        def land(point: jax.Array) -> tuple[jax.Array, jax.Array]:
+            end, rest, is_critical = self.settle((point - x) / length, _MAX_RETURN_STEPS, True, radius / 16)
+            return end + rest, is_critical
+
+        points = jax.vmap(self.problem.nearest)(visits.points)
+        ends, have_landed = lax.map(land, points)
+        every = jnp.concatenate([points, x + length * ends, x + length * centre[None]])
+        blank = jnp.zeros(len(every), x.dtype)
+        values = lax.cond(is_flat, lambda: lax.map(self.problem.value, every), lambda: blank)
+        (before, after), level = jnp.split(values[:-1], 2), values[-1]
+        landing = Landing(
+            travel=jnp.linalg.norm(ends - (points - x) / length, axis=1) / radius,
+            miss=jnp.linalg.norm(ends - centre, axis=1) / radius,
+            fall=before - after,
+            gap=jnp.abs(after - level) - 16 * self.problem.layout.eps * jnp.abs(level),
+        )
+        return jnp.all(have_landed) & landing.is_home(is_flat)
 
     def may_be_saturated(self, centre: jax.Array) -> jax.Array:
         way_back = self.inverse.way_back(self.case.x / self.case.length)
@@ -195,6 +228,10 @@ def _attempt(problem: Problem, case: Case, moved: jax.Array, fineness: jax.Array
     counts = found.nullity, found.counts_are_bounds
     kind_of_minimum = jnp.where(found.nullity > 0, Reason.NO_DESCENT_FOUND, Reason.POSITIVE_CURVATURE)
     reason = jnp.where(is_minimum, kind_of_minimum, OPEN).astype(jnp.int32)
+    if case.visits is not None:
+        draws_in = functools.partial(chord.draws_in, case.visits, centre, found.nullity > 0)
+        is_home = lax.cond(is_minimum, draws_in, lambda: is_near | (found.nullity > 0))
+        reason = jnp.where(is_home, reason, jnp.int32(Reason.FAR_FROM_CRITICAL))
     end = case.x + case.length * centre
     # A cell this small lies within the reach over which the Hessian was seen to hold.
     place = _cell(end, 4 * case.length * doubt / math.sqrt(layout.size))
@@ -212,7 +249,5 @@ def _cell(x: jax.Array, most: jax.Array) -> jax.Array:
     side = exponent.view(x.dtype)
     cell = jnp.append(jnp.round(x / side), side)
     words = lax.bitcast_convert_type(jnp.where(cell == 0, 0, cell), np.uint32).ravel()
-    mixed = words ^ np.random.default_rng(0).integers(2**32, size=(2, len(words)), dtype=np.uint32)
-    for factor in np.uint32([0x85EB_CA6B, 0xC2B2_AE35]):  # MurmurHash3's.
-        mixed = (mixed ^ (mixed >> 16)) * factor
-    return jnp.sum(mixed ^ (mixed >> 16), axis=1, dtype=np.uint32)
+    salts = np.random.default_rng(0).integers(2**32, size=(2, len(words)), dtype=np.uint32)
+    return jnp.sum(mixed(words ^ salts), axis=1, dtype=np.uint32)

@@ -1,6 +1,7 @@
 """The objective around a batch of points, for the host: one compiled kernel, and NumPy in float64."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,10 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from nonconvex_jax.backends import RowKernel, Tiling, devices, tiling
+from nonconvex_jax.core.records import slices, take_rows
 from nonconvex_jax.linalg.hessian import normal_stiffness
 from nonconvex_jax.linalg.vectors import host_norm, probe_vectors
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.problem.layout import Layout
+
+_GROUP = 4  # Samples that share one copy of a run's own data. Copying them costs as much as a few samples.
 
 
 class Sample(NamedTuple):
@@ -31,6 +35,7 @@ class Region:
             the user's points `x * units` round alike.
         slack: How many times the length scale each coordinate's own is, in those units.
         data_eps: The rounding of the objective's data, if that is coarser than its arithmetic.
+        data: Rows of the runs' own data, if they have any. Each point has row `data_rows`.
     """
 
     problem: Problem
@@ -39,32 +44,55 @@ class Region:
     stiffness: np.ndarray
     units: np.ndarray  # This and `slack` have one column where they are 1 throughout.
     slack: np.ndarray
+    data: list[np.ndarray] | None
+    data_rows: np.ndarray
     heartbeat: Callable[[], None] = lambda: None
     width: int | None = None  # Of the kernel's tiles, if not the backend's choice.
     data_eps: float = 0.0
 
     @classmethod
-    def around(cls, problem: Problem, x: np.ndarray, length: Any, heartbeat: Callable[[], None]) -> "Region":
+    def around(
+        cls, problem: Problem, x: np.ndarray, length: Any, data: Any, heartbeat: Callable[[], None]
+    ) -> "Region":
         region = dataclasses.replace(
-            cls.at(problem, x), length=np.full(len(x), length, float), heartbeat=heartbeat
+            cls.at(problem, x, data), length=np.full(len(x), length, float), heartbeat=heartbeat
         )
         if problem.space is None or not len(x):
             return region
-        stiffness = _stiffness(problem, region._tiling, x.astype(problem.layout.dtype), heartbeat=heartbeat)
+        stiffness = _stiffness(
+            problem, region._tiling, (x.astype(problem.layout.dtype), data), heartbeat=heartbeat
+        )
         return dataclasses.replace(region, stiffness=stiffness.astype(float))
 
     @classmethod
-    def at(cls, problem: Problem, x: np.ndarray, width: int | None = None) -> "Region":
+    def at(cls, problem: Problem, x: np.ndarray, data: Any = None, width: int | None = None) -> "Region":
         """Just the points, to sample the objective at."""
         zeros, ones = np.zeros(len(x)), np.ones((len(x), 1))
-        return cls(problem, x, zeros, zeros, ones, ones, width=width)
+        return cls(problem, x, zeros, zeros, ones, ones, data, np.arange(len(x)), width=width)
+
+    @classmethod
+    def compile_for(cls, problem: Problem, width: int | None = None) -> None:
+        """Compile the kernel that takes samples, and on a space the one that finds stiffnesses."""
+        size, dtype, data = problem.layout.size, problem.layout.dtype, problem.no_data()
+        shape = cls.at(problem, np.zeros((0, size)), data, width)._tiling
+        if data is None:
+            _evaluate.compile(problem, shape, np.empty((0, 2 * size + 2), dtype))
+        else:
+            _evaluate_group.compile(problem, shape, (np.empty((0, _GROUP, 2 * size + 2), dtype), data))
+        if problem.space is not None and width is None:
+            _stiffness.compile(problem, shape, (np.empty((0, size), dtype), data))
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: Any) -> "Region":
-        columns = "x", "length", "stiffness", "units", "slack"
+        columns = "x", "length", "stiffness", "units", "slack", "data_rows"
         return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    def first_problem(self) -> Problem:
+        """With the data and the stiffness of the first point."""
+        own = jax.tree.map(lambda table: jnp.asarray(table[self.data_rows[0]]), self.data)
+        return self.problem.with_data(own).with_stiffness(self.layout.dtype.type(self.stiffness[0]))
 
     @property
     def layout(self) -> Layout:
@@ -128,9 +156,7 @@ class Region:
                 rows[:, part, -1] *= np.nan_to_num(host_norm(vectors) / sizes)
             rows[:, part, :size], rows[:, part, size:-2] = points, vectors
         if rows.size:
-            flat = rows.reshape(-1, rows.shape[-1])
-            rows = _evaluate(self.problem, self._tiling, flat, heartbeat=self.heartbeat)
-            rows = rows.reshape(len(x), ends[-1], -1)
+            rows = self._evaluated(rows)
 
         def sample(part: slice) -> Sample:
             vectors = (rows[:, part, first : first + size] for first in (0, size))
@@ -139,16 +165,24 @@ class Region:
 
         return list(map(sample, parts))
 
-    def compile(self) -> None:
-        """Compile the kernel that takes samples, and on a space the one that finds stiffnesses."""
-        size, dtype = self.layout.size, self.layout.dtype
-        _evaluate.compile(self.problem, self._tiling, np.empty((0, 2 * size + 2), dtype))
-        if self.problem.space is not None and self.width is None:
-            _stiffness.compile(self.problem, self._tiling, np.empty((0, size), dtype))
+    def _evaluated(self, rows: np.ndarray) -> np.ndarray:
+        count, each, width = rows.shape
+        if self.data is None:
+            flat = _evaluate(self.problem, self._tiling, rows.reshape(-1, width), heartbeat=self.heartbeat)
+            return flat.reshape(count, each, -1)
+        groups = np.pad(rows, [(0, 0), (0, -each % _GROUP), (0, 0)], "edge").reshape(-1, _GROUP, width)
+        owners, shape = self.data_rows.repeat(len(groups) // count), self._tiling
+        parts = [
+            _evaluate_group(
+                self.problem, shape, (groups[p], take_rows(self.data, owners[p])), heartbeat=self.heartbeat
+            )
+            for p in slices(len(groups), shape.capacity)
+        ]
+        return np.concatenate(parts).reshape(count, -1, width - 1)[:, :each]
 
     @property
     def _tiling(self) -> Tiling:
-        row_bytes = self.layout.size * self.layout.dtype.itemsize
+        row_bytes = self.layout.size * self.layout.dtype.itemsize + self.problem.own_bytes
         with devices.placed(self.problem.device):
             return tiling.policy_for(self.problem).for_short_calls(
                 4 * self.problem.bytes_per_lane, row_bytes, self.width
@@ -160,14 +194,23 @@ def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("...i,...i->...", a, b)
 
 
-@RowKernel
-def _evaluate(problem: Problem, row: jax.Array) -> jax.Array:
+def _evaluate_one(problem: Problem, row: jax.Array) -> jax.Array:
     """From a point, a vector, a stiffness and a span, to the gradient, the product and the value."""
     x, vector = jnp.split(row[:-2], 2)
     point, product = problem.with_stiffness(row[-2]).linearize(x, row[-1])
     return jnp.concatenate([point.grad, product(vector), point.value[None]])
 
 
+_evaluate = RowKernel(_evaluate_one)
+
+
 @RowKernel
-def _stiffness(problem: Problem, x: jax.Array) -> Any:
-    return normal_stiffness(problem, x)
+def _evaluate_group(problem: Problem, row: Any) -> jax.Array:
+    samples, data = row
+    return jax.lax.map(functools.partial(_evaluate_one, problem.with_data(data)), samples)
+
+
+@RowKernel
+def _stiffness(problem: Problem, row: Any) -> Any:
+    x, data = row
+    return normal_stiffness(problem.with_data(data), x)

@@ -14,6 +14,7 @@ from nonconvex_jax.verdicts import lengths, quick
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.inverses import is_dense, max_flat_modes
 from nonconvex_jax.verdicts.smoothness import NEAR, TIGHT
+from nonconvex_jax.verdicts.visits import Visits
 
 # In spreads of the starts. Past this, even a minimum is lost if a leap along flat directions led to it.
 BEYOND_RECALL = 30
@@ -26,6 +27,13 @@ class Journeys(NamedTuple):
     end: Any
     met_tolerance: Any
     leapt: Any
+    data: Any = None  # Each run's own, if any.
+    visits: Visits | None = None  # If `end` is the centre of a cloud.
+
+    @property
+    def extent(self) -> Any:
+        """How far the known points of the cloud lie from its centre, in each coordinate."""
+        return 0 if self.visits is None else abs(self.visits.points - self.end[..., None, :]).max(-2)
 
 
 class Screened(NamedTuple):
@@ -53,7 +61,11 @@ def compile_screen(context: Context) -> None:
     layout = problem.layout
     points, flags = np.empty((0, layout.size), layout.dtype), np.empty(0, bool)
     kernel.compile(
-        problem, shape, Journeys(points, points, flags, flags), np.empty(2, layout.dtype), context.spreads
+        problem,
+        shape,
+        Journeys(points, points, flags, flags, context.problem.no_data()),
+        np.empty(2, layout.dtype),
+        context.spreads,
     )
 
 
@@ -77,13 +89,18 @@ def _measured(problem: Problem, run: Journeys, scales: jax.Array, spreads: jax.A
     """`scales` holds the spread of the starts and the user's length scale, or zero for none."""
     spread, chosen = scales
     travel = norm(run.end - run.start)
+    if run.visits is not None:  # The run has travelled all over its cloud too.
+        spread = jnp.maximum(spread, 2 * norm(run.extent))
     length = jnp.where(
         chosen > 0, chosen, lengths.of_journey(travel, norm(run.end), spread, problem.layout.eps)
     )
     remoteness = travel / jnp.where(spread > 0, spread, jnp.maximum(norm(run.start), 1))
+    max_distance = (
+        jnp.where(run.met_tolerance, NEAR, TIGHT) if run.visits is None else run.visits.radius / length
+    )
     return Screened(
         length=jnp.where(jnp.isfinite(run.end).all(), length, jnp.nan),
-        max_distance=jnp.where(run.met_tolerance, NEAR, TIGHT).astype(length.dtype),
+        max_distance=max_distance.astype(length.dtype),
         may_have_flown=run.leapt & (remoteness > 3),
         remoteness=remoteness,
         certificate=None,
@@ -95,10 +112,12 @@ _measure = RowKernel(_measured)
 
 @RowKernel
 def _screen(problem: Problem, run: Journeys, scales: jax.Array, spreads: jax.Array) -> Screened:
-    seen = _measured(problem, run, scales, spreads)
+    problem, seen = problem.with_data(run.data), _measured(problem, run, scales, spreads)
     leap = (run.end - run.start) * (run.leapt & (seen.remoteness > BEYOND_RECALL))
     journey = lengths.journey(run.start, run.end, spreads)
-    max_lag = lengths.max_lag(journey, seen.length, run.met_tolerance | (scales[1] > 0), problem.layout.eps)
-    case = quick.Case(run.end, seen.length, seen.max_distance, max_lag, leap)
-    certificate = quick.certify(problem.with_stiffness(normal_stiffness(problem, run.end)), case)
+    is_lenient = run.met_tolerance | (scales[1] > 0)
+    max_lag = lengths.max_lag(journey, seen.length, is_lenient, problem.layout.eps, run.extent)
+    end = run.end if run.visits is None else problem.nearest(run.end)
+    case = quick.Case(end, seen.length, seen.max_distance, max_lag, leap, run.visits)
+    certificate = quick.certify(problem.with_stiffness(normal_stiffness(problem, end)), case)
     return seen._replace(certificate=certificate._replace(reason=certificate.reason.astype(jnp.int8)))

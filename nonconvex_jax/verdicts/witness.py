@@ -24,7 +24,8 @@ def lower_point(region: Region, seen: Evidence, margin: np.ndarray) -> tuple[np.
     ways = [_down_a_line(region, sign * seen.descent) for sign in (1, -1)]
     moves = np.stack([seen.descent * seen.descends[:, None], *(move for move, _ in ways)], 1)
     sample = region.sample(moves)
-    falls = np.stack([np.where(seen.descends, np.inf, 0), *(fall for _, fall in ways)], 1)
+    own_fall: np.ndarray = np.where(seen.descends, np.inf, 0)
+    falls = np.stack([own_fall, *(fall for _, fall in ways)], 1)
     is_clear = np.ptp(sample.value, axis=1) > margin
     best = np.where(is_clear, np.nan_to_num(sample.value, nan=np.inf).argmin(1), falls.argmax(1))
     x = region.rounded(region.x + moves[np.arange(len(region)), best])
@@ -48,8 +49,9 @@ def _down_a_line(region: Region, way: np.ndarray) -> tuple[np.ndarray, np.ndarra
     slopes = inner(region.sample(shares[:, None] * way[:, None]).grad, way[:, None])
     slopes = np.nan_to_num(slopes, nan=np.inf, posinf=np.inf)
     # Each stretch is charged the worse of its two slopes, so that the fall is never overstated.
-    worse = np.maximum(slopes, np.hstack([slopes[:, :1], slopes[:, :-1]]))
-    falls = -np.cumsum(worse * np.diff(shares, prepend=0), axis=1)
+    before: np.ndarray = np.hstack([slopes[:, :1], slopes[:, :-1]])
+    changes: np.ndarray = np.maximum(slopes, before) * np.diff(shares, prepend=0)
+    falls = -np.cumsum(changes, axis=1)
     best = np.nan_to_num(falls, nan=-np.inf).argmax(1)
     fall = falls[np.arange(len(way)), best]
     return np.where(fall > 0, shares[best], 0)[:, None] * way, fall

@@ -125,6 +125,22 @@ def test_survival_ends_at_the_censored_share():
     assert steps[-1] == 80 and left[-1] > 0
 
 
+def test_a_grid_is_drawn_with_its_first_axis_across():
+    def build(tol, step):
+        return run(step, grad_tol=tol)
+
+    grid = ncj.sweep(build, {"tol": [0.1, 0.03, 0.01], "step": [0.05, 0.4]})
+    ax, expected = plot.phase_diagram(grid, "strict_saddle"), build(0.1, 0.4).rate("strict_saddle")
+    assert (
+        ax.images[0].get_array().shape == (2, 3) and ax.images[0].get_array()[1, 0] == expected.estimate > 0
+    )
+    assert (ax.get_xlabel(), [tick.get_text() for tick in ax.get_yticklabels()]) == ("tol", ["0.05", "0.4"])
+    assert grid.to_dataframe().loc[(0.1, 0.4), "strict_saddle"] == expected.estimate
+    assert dict(grid)[0.1, 0.4].rate("strict_saddle") == expected and "0.03, 0.4" in str(grid)
+    with pytest.raises(TypeError, match="not a grid of two axes"):
+        plot.phase_diagram(ncj.sweep(lambda tol: run(grad_tol=tol), {"tol": [0.1]}))
+
+
 def test_a_sweep_is_drawn_in_order_with_its_band():
     result = ncj.sweep(lambda tol: run(grad_tol=tol), [0.1, 1e-3, 1e-2])
     ax, rates = plot.sweep(result, "strict_saddle"), sorted(result.rates())

@@ -27,9 +27,8 @@ def begin_pool(
     problem: Any, stepper: Any, queue: Any, processor: Processor, width: int
 ) -> Callable[[int], tuple[int, PyTree]]:
     """See `backends.pool`."""
-    given, dtype = programs.Shared((problem, stepper)), problem.layout.dtype
-    inputs = [programs.as_argument(queue.starts, dtype), programs.as_argument(queue.ids, np.dtype(np.uint32))]
-    program, shapes, structure = _compiled(given.kind, inputs[0].shape[1], dtype, processor)
+    given, (inputs, item) = programs.Shared((problem, stepper)), programs.as_tables(_items(queue))
+    program, shapes, structure = _compiled(given.kind, item, processor)
     assert all(len(array) >= queue.count for array in inputs)
     ends, orders = processor.tables(len(inputs[0]), shapes), np.array([queue.count, 0], INDEX)
     counts, read_counts = processor.counters(2)
@@ -45,13 +44,17 @@ def begin_pool(
 
 def recorded_blocks(problem: Any, stepper: Any, queue: Any, processor: Processor) -> Iterator[PyTree]:
     """What the queue's first run sees in each block. One lane gives the same bits as any other number."""
-    item = take_rows((queue.starts, queue.ids), slice(1))
+    item = take_rows(_items(queue), slice(1))
     run = map_rows(_first_state, (problem, stepper), item, 1, processor)
     while True:
-        run, status, frames = map_rows(_next_state, (problem, stepper), (item[0], run), 1, processor)
+        run, status, frames = map_rows(_next_state, (problem, stepper), (item, run), 1, processor)
         yield take_rows(jax.device_get(frames), 0)
         if np.asarray(status)[0] > Status.PAUSED:
             return
+
+
+def _items(queue: Any) -> tuple[Any, ...]:
+    return queue.starts, queue.ids, queue.data
 
 
 def _first_state(shared: Any, item: Any) -> list[jax.Array]:
@@ -59,9 +62,9 @@ def _first_state(shared: Any, item: Any) -> list[jax.Array]:
 
 
 def _next_state(shared: Any, row: Any) -> tuple[list[jax.Array], jax.Array, PyTree]:
-    (problem, stepper), (start, words) = shared, row
+    (problem, stepper), (item, words) = shared, row
     structure: Any
-    like, structure = jax.tree.flatten(jax.eval_shape(stepper.begin, problem, start, np.uint32(0)))
+    like, structure = jax.tree.flatten(jax.eval_shape(stepper.begin, problem, *item))
     leaves = [
         jax.random.wrap_key_data(x, impl="threefry2x32") if checks.is_key(key) else x
         for x, key in zip(words, like)
@@ -77,32 +80,31 @@ def _words(run: PyTree) -> list[jax.Array]:
 
 @programs.Cache
 def _compiled(
-    kind: Any, size: int, dtype: np.dtype, processor: Processor
+    kind: Any, item: programs.RowType, processor: Processor
 ) -> tuple[programs.Program, list[Any], Any]:
-    pool = Pool(processor.code(is_hot=True), kind, jax.ShapeDtypeStruct((size,), dtype))
+    pool = Pool(processor.code(is_hot=True), kind, item.example())
     return processor.load(pool.write()), *jax.tree.flatten(pool.end_shapes)
 
 
 class Pool:
     """Writes the kernel. On a GPU, each thread or team is a pool of one lane, and all share the queue."""
 
-    def __init__(self, code: Code, kind: Any, start: Any) -> None:
-        tracer, item = programs.Tracer(kind, code), [start, jax.ShapeDtypeStruct((), np.uint32)]
-        self._code = code
+    def __init__(self, code: Code, kind: Any, item: tuple[Any, ...]) -> None:
+        tracer, self._code = programs.Tracer(kind, code), code
         self._begin, run = tracer.trace(lambda both, *item: both[1].begin(both[0], *item), *item)
         self._block, _ = tracer.trace(lambda both, run: both[1].block(both[0], run, 1), run)
         self._resume, _ = tracer.trace(lambda both, run: both[1].resume(both[0], run), run)
         self._end, self.end_shapes = tracer.trace(lambda both, run: both[1].end(run), run)
         self._status, _ = tracer.trace(lambda _, run: run.status, run)
 
-        ends, leaves = jax.tree.leaves(self.end_shapes), jax.tree.leaves(run)
+        ends, leaves, items = map(jax.tree.leaves, (self.end_shapes, run, item))
         orders = programs.given(code, np.zeros(2, INDEX))
         self._count, self._blocks_left = orders.read(_COUNT), variable(orders.read(_MAX_BLOCKS))
         self._counts, self._finished = programs.table(code, np.zeros(2, INDEX)), variable(self._count.like(0))
         self._has_more = variable(self._counts.add_to(_NEXT_ROW, self._count.like(0)) < self._count)
-        self._queue, self._ends = ([programs.table(code, like) for like in side] for side in (item, ends))
+        self._queue, self._ends = ([programs.table(code, like) for like in side] for side in (items, ends))
         self._runs, self._arriving, self._leaving = (
-            Results(code, x, [True] * len(x)) for x in (leaves, item, ends)
+            Results(code, x, [True] * len(x)) for x in (leaves, items, ends)
         )
         self._rows = Memory(code, INDEX, 1, True)  # For each lane, one more than its row; or zero, if empty.
 

@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -68,6 +68,20 @@ def as_argument(array: Any, dtype: Any) -> Any:
         if isinstance(array, jax.Array) and array.dtype == dtype
         else np.asarray(array, dtype, order="C")
     )
+
+
+class RowType(NamedTuple):
+    structure: Any
+    leaves: tuple[tuple[tuple[int, ...], np.dtype], ...]
+
+    def example(self) -> PyTree:
+        return self.structure.unflatten([jax.ShapeDtypeStruct(*pair) for pair in self.leaves])
+
+
+def as_tables(rows: PyTree) -> tuple[list[Any], RowType]:
+    leaves, structure = jax.tree.flatten(rows)
+    types = tuple((leaf.shape[1:], jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in leaves)
+    return [as_argument(leaf, dtype) for leaf, (_, dtype) in zip(leaves, types)], RowType(structure, types)
 
 
 def as_cells(like: Any) -> tuple[tuple[int, ...], np.dtype]:

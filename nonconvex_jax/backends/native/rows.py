@@ -20,13 +20,11 @@ Function = Callable[[PyTree, PyTree], PyTree]  # Of the shared arguments and a r
 
 def map_rows(function: Function, shared: PyTree, rows: PyTree, count: int, processor: Processor) -> PyTree:
     """The results for the first `count` rows, and perhaps more. There must be a width of rows at least."""
-    given, (leaves, structure) = programs.Shared(shared), jax.tree.flatten(rows)
-    types = tuple((leaf.shape[1:], jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in leaves)
-    program, shapes, result = _compiled(function, given.kind, structure, types, processor)
+    given, (inputs, row) = programs.Shared(shared), programs.as_tables(rows)
+    program, shapes, result = _compiled(function, given.kind, row, processor)
     count = count and max(count, processor.width)
-    assert all(len(leaf) >= count for leaf in leaves)
-    inputs = [programs.as_argument(leaf, dtype) for leaf, (_, dtype) in zip(leaves, types)]
-    outputs = processor.tables(len(leaves[0]), shapes)
+    assert all(len(table) >= count for table in inputs)
+    outputs = processor.tables(len(inputs[0]), shapes)
     if count:
         program.bound([*given.arrays, np.array(count, INDEX), *inputs, *outputs], count)()
     return result.unflatten(outputs)
@@ -64,11 +62,7 @@ def _transpose(first: Value, tables: list[Memory], tile: Results, to_lanes: bool
 
 @programs.Cache
 def _compiled(
-    function: Function, kind: Any, structure: Any, types: Any, processor: Processor
+    function: Function, kind: Any, row: programs.RowType, processor: Processor
 ) -> tuple[programs.Program, list[Any], Any]:
-    code, row = (
-        processor.code(is_hot=False),
-        structure.unflatten([jax.ShapeDtypeStruct(*pair) for pair in types]),
-    )
-    shapes = write(code, function, kind, row)
+    shapes = write(code := processor.code(is_hot=False), function, kind, row.example())
     return processor.load(code), *jax.tree.flatten(shapes)

@@ -55,7 +55,8 @@ class Checkpoint:
             known = identity.of_experiment(self._request, experiment, self._keep)
             measured = identity.measured(experiment, schema.settings)
             self._file.begin(schema.as_saved(self._keep) | {"identity": known, "measured": measured})
-        elif self._names not in (None, set(part)):  # The earlier runs would be left with made-up values.
+        elif self._names is not None and (self._names ^ set(part)) - {"cloud_radius"}:
+            # The earlier runs would be left with made-up values. But none hovered, so their radii are zero.
             raise ValueError(
                 f"checkpoint {self._file.path} holds other columns than this version keeps; read it with "
                 "load, and pass another path."

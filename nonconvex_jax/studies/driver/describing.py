@@ -27,6 +27,8 @@ def schema_of(request: Request, experiment: Experiment) -> Schema:
         versions=versions(),
         failure_probability=experiment.context.failure_probability,
         backend=experiment.problem.backend,
+        per_run=bool(request.source.own),
+        batch_size=None if experiment.problem.batches is None else experiment.problem.batches.size,
     )
     return Schema(layout, settings, auxiliary.structure(request.definition))
 

@@ -1,5 +1,6 @@
 """What makes two studies the same, so that a checkpoint or another process is never mixed with another's."""
 
+import dataclasses
 import hashlib
 from typing import Any
 
@@ -21,10 +22,14 @@ from nonconvex_jax.studies.driver.describing import key_text, space_text
 def of_request(request: Request, keep: str) -> dict[str, Any]:
     """What decides the results, but for the method and the number of starts, named as errors show it."""
     problem, source, aux = request.definition.problem, request.source, request.definition.aux
+    own = [item for part in source.own for item in (_content(part) if isinstance(part, Traced) else part)]
+    batches = problem.batches
     return {
         "float width": problem.layout.dtype.name,
         "objective": _digest(problem.objective.program.text(), str(problem.layout.structure)),
-        "data": _digest(*problem.objective.data, *problem.args),
+        "data": _digest(*problem.objective.data, *jax.tree.leaves(problem.args)),
+        "data for each run": _digest(*own) if own else None,
+        "minibatch": batches and f"{batches.places} {batches.size} {batches.replace}",
         "aux": None if aux is None else _digest(*_content(aux)),
         "space": space_text(request),
         "set of starts": _digest(source.points)
@@ -47,7 +52,7 @@ def of_experiment(request: Request, experiment: Experiment, keep: str) -> dict[s
         )
 
     # An optax optimizer is a bundle of closures, and only its trace shows its settings.
-    problem, given = experiment.problem, jax.tree.leaves_with_path(request.method)
+    problem, given = experiment.problem.with_blank_data(), jax.tree.leaves_with_path(request.method)
     x = jax.ShapeDtypeStruct((problem.layout.size,), problem.layout.dtype)
     inputs = experiment.method, problem, x, experiment.source.key, experiment.stop
     step, _ = trace(first_step, *inputs, rewrite=_as_in_format_1)
@@ -75,7 +80,7 @@ def with_measured(
         for old, new in zip(leaves, chosen["numbers"], strict=True)
     ]
     method, stop = jax.tree.unflatten(structure, numbers)
-    settings = Settings(**chosen["settings"], backend=schema.settings.backend)
+    settings = dataclasses.replace(schema.settings, **chosen["settings"])
     return experiment.with_method(method).with_stop(**stop._asdict()), schema._replace(settings=settings)
 
 

@@ -3,19 +3,22 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from nonconvex_jax.backends import settings
 from nonconvex_jax.core.codes import Status, Trouble
 from nonconvex_jax.core.findings import Findings
-from nonconvex_jax.core.records import join_rows
-from nonconvex_jax.engine import diagnosis, replay, saddle_time, stages, streaming
+from nonconvex_jax.core.records import join_rows, take_rows, writable
+from nonconvex_jax.engine import auxiliary, diagnosis, replay, saddle_time, stages, streaming
 from nonconvex_jax.engine.experiment import Experiment
 from nonconvex_jax.linalg.vectors import host_norm
 from nonconvex_jax.points.locating import locate
 from nonconvex_jax.points.table import Located
+from nonconvex_jax.problem import Problem
 from nonconvex_jax.results.single import History
 from nonconvex_jax.verdicts import Journeys, judge_ends, lower_point_beside, spectrum
 from nonconvex_jax.verdicts.region import Region
@@ -34,6 +37,20 @@ class Rerun:
         with self.settings():
             return stages.starts(self.experiment, runs)
 
+    def args(self, run: int) -> tuple[Any, ...]:
+        with self.settings():
+            return self.experiment.definition.arguments.tree(self._problem_of(run).args)
+
+    def evaluate(self, function: Callable[..., Any], ends: np.ndarray) -> Any:
+        with self.settings():
+            traced = self.experiment.definition.traced(function)
+            leaves = auxiliary.evaluate(self.experiment, traced, ends, range(len(ends)))
+        return traced.program.outputs.unflatten(writable(leaves))
+
+    def _problem_of(self, run: int) -> Problem:
+        own = take_rows(stages.data(self.experiment, np.array([run])), 0)
+        return self.experiment.problem.with_data(jax.tree.map(jnp.asarray, own))
+
     def history(self, run: int, end: tuple[int, Status] | None = None) -> History:
         with self.settings():
             if end is None:
@@ -47,14 +64,15 @@ class Rerun:
         with self.settings():
             return stages.run_chunk(self.experiment, np.array([run])).params[0]
 
-    def eigenvalues(self, point: np.ndarray, k: int | None, which: str) -> np.ndarray:
+    def eigenvalues(self, run: int, point: np.ndarray, k: int | None, which: str) -> np.ndarray:
         with self.settings():
-            return spectrum.eigenvalues(self.experiment.problem, point, k, which)
+            return spectrum.eigenvalues(self._problem_of(run), point, k, which)
 
     def lower_point(self, run: int, end: np.ndarray, status: Status) -> np.ndarray:
         met_test = np.array([status in (Status.GRAD_TOL, Status.METHOD_TEST)])
         journey = Journeys(self.starts(np.array([run])), end[None], met_test, np.array([False]))
         with self.settings():
+            journey = journey._replace(data=stages.data(self.experiment, np.array([run])))
             point = lower_point_beside(self.experiment.context, journey)
             return np.asarray(self.experiment.problem.nearest(jnp.asarray(point, end.dtype)))
 

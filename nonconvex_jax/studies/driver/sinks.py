@@ -11,8 +11,9 @@ from nonconvex_jax.core.records import Columns, take_rows
 from nonconvex_jax.engine import auxiliary, stages
 from nonconvex_jax.engine.chunk import Chunk
 from nonconvex_jax.engine.experiment import Experiment, Request
-from nonconvex_jax.engine.source import take_ids
+from nonconvex_jax.engine.source import as_array
 from nonconvex_jax.points.locating import locate
+from nonconvex_jax.points.table import PointTable
 from nonconvex_jax.results.schema import Schema
 from nonconvex_jax.results.study import Study
 from nonconvex_jax.results.summary import SAMPLE_PER_REASON, Summary, Totals
@@ -60,7 +61,7 @@ class EveryRun(Sink[Study]):
     def check_fits(request: Request) -> None:
         layout, count = request.source.layout, request.num_starts
         floats = (layout.size + 4) * layout.dtype.itemsize
-        needed = count * (floats + _BYTES_PER_RUN + auxiliary.bytes_per_run(request.definition))
+        needed = count * (floats + _BYTES_PER_RUN + auxiliary.bytes_per_run(request.definition.aux))
         if needed > 2**24 and (
             needed > _MAX_SHARE_OF_MEMORY * (free := machine.free_memory()) or count >= 2**31
         ):
@@ -71,7 +72,9 @@ class EveryRun(Sink[Study]):
 
     def reduce(self, experiment: Experiment, chunk: Chunk) -> Columns:
         # Each worker copies its own rows, which `add` then finds in place.
-        return self._store(chunk.ids[0], chunk.columns() | auxiliary.columns(experiment, chunk.params))
+        return self._store(
+            chunk.ids[0], chunk.columns() | auxiliary.columns(experiment, chunk.params, chunk.ids)
+        )
 
     def add(self, part: Columns) -> None:
         # A checkpoint may hold more than is asked for.
@@ -82,7 +85,7 @@ class EveryRun(Sink[Study]):
 
     def _store(self, first: int, part: Columns) -> Columns:
         for name in [name for name in part if name not in self._columns]:
-            self._columns.setdefault(name, np.empty((self._total, *part[name].shape[1:]), part[name].dtype))
+            self._columns.setdefault(name, np.zeros((self._total, *part[name].shape[1:]), part[name].dtype))
         places = {name: self._columns[name][first : first + len(rows)] for name, rows in part.items()}
         transfers.copy_into(places, part)
         return places
@@ -93,18 +96,20 @@ class OnlyTotals(Sink[Summary]):
     _totals: Any = None
 
     def reduce(self, experiment: Experiment, chunk: Chunk) -> Columns:
-        runs = take_ids(chunk.ids, np.arange(len(chunk.ids)))
-        table, labels = locate(
-            experiment.context,
-            chunk.params,
-            chunk.findings,
-            lambda rows: stages.starts(experiment, runs[rows]),
-        )
+        runs, table, labels = as_array(chunk.ids), PointTable.blank(0, chunk.params.shape[1]), None
+        if not self._schema.settings.per_run:
+            table, labels = locate(
+                experiment.context,
+                chunk.params,
+                chunk.findings,
+                lambda rows: stages.starts(experiment, runs[rows]),
+            )
         totals = Totals.of(Study.from_columns(chunk.columns(), Schema(*self._schema[:2])), table, runs)
         if chunk.twins is not None:
             totals = totals.with_twins(chunk.twins, labels)
         return totals._replace(
-            sample=totals.sample | auxiliary.columns(experiment, totals.sample["params"])
+            sample=totals.sample
+            | auxiliary.columns(experiment, totals.sample["params"], totals.sample["run"])
         ).columns()
 
     def add(self, part: Columns) -> None:
