@@ -1,5 +1,6 @@
 """Argument checks whose messages give the name, the value and the remedy."""
 
+import inspect
 import math
 import operator
 import reprlib
@@ -44,11 +45,22 @@ def count(name: str, value: Any, *, least: int = 1, most: int = _INT32_MAX) -> i
     remedy = f"pass a whole number from {least} to {most:,}."
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
         raise TypeError(f"{name} is {reprlib.repr(value)}; {remedy}")
     if not least <= operator.index(value) <= most:
         raise ValueError(f"{name} is {value}; {remedy}")
     return operator.index(value)
+
+
+def takes_one_argument(function: Any) -> bool:
+    """True also if it has no signature to tell by."""
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:
+        pass
+    return True
 
 
 def choice(name: str, value: Any, options: Sequence[str]) -> str:

@@ -147,7 +147,10 @@ def _faults(
 
     def allowed(sizes: np.ndarray) -> np.ndarray:
         # Where terms cancel, as in 1 - cos(x), they round as the result does at other points.
-        typical = np.median(np.nan_to_num(sizes, posinf=0)) if len(sizes) else 0
+        finite: np.ndarray = np.nan_to_num(sizes, posinf=0)
+        typical = (
+            np.quantile(finite, 0.75) if len(sizes) else 0
+        )  # Half of the points are ends, where it is small.
         return tolerance * sizes + 4 * eps * typical + tiny / eps
 
     excess = {
@@ -214,7 +217,7 @@ def _take_steps(
 ) -> tuple[jax.Array, jax.Array]:
     key = noise_key(key, start_id)
     run = one.begin(problem, method, start, key)
-    sampling = problem.batches and minibatches.look(problem, method, stop, run, Sampling.first(key))
+    sampling = minibatches.look(problem, method, stop, run, Sampling.first(key)) if problem.batches else None
     run, _ = lax.while_loop(
         lambda now: now[0].status == Status.RUNNING,
         lambda now: minibatches.advance(problem, method, stop, *now)[:2],

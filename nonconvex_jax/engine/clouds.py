@@ -31,12 +31,13 @@ class Watch(NamedTuple):
     farthest: jax.Array  # From the anchor, of the points between blocks.
     reach: jax.Array  # The square of that distance.
     strides: jax.Array  # The sum of the squares of the blocks' moves.
+    recent: jax.Array  # Their mean, with half the weight for each block further back.
 
     @classmethod
     def about(cls, anchor: jax.Array, part: Any, first_step: Any) -> "Watch":
         zero = jnp.zeros((), anchor.dtype)
         sums = Sums(jnp.zeros_like(anchor), zero)
-        return cls(jnp.int32(part), jnp.int32(first_step), anchor, sums, anchor, zero, zero)
+        return cls(jnp.int32(part), jnp.int32(first_step), anchor, sums, anchor, zero, zero, zero)
 
     def before_block(self, run: Run, max_steps: Any) -> "Watch":
         left, quarter = max_steps - run.num_steps, max_steps // 4
@@ -52,11 +53,13 @@ class Watch(NamedTuple):
 
     def after_block(self, sums: Sums, before: Run, after: Run) -> "Watch":
         reach = jnp.sum((after.params - self.anchor) ** 2)
+        stride = jnp.sum((after.params - before.params) ** 2)
         return self._replace(
             sums=sums,
             farthest=jnp.where(reach > self.reach, after.params, self.farthest),
             reach=jnp.maximum(reach, self.reach),
-            strides=self.strides + jnp.sum((after.params - before.params) ** 2),
+            strides=self.strides + stride,
+            recent=(self.recent + stride) / 2,
         )
 
     def cloud(self, run: Run, max_steps: Any, block_steps: int) -> Cloud:
@@ -68,7 +71,8 @@ class Watch(NamedTuple):
         zigzags = (drift <= 9 * variance) | (self.strides * count / block_steps > 2 * self.reach)
         is_cloud = (run.num_steps > max_steps - block_steps) & (max_steps >= 4 * _LEAST_QUARTER) & zigzags
         radius = jnp.where(is_cloud & (variance > 0) & jnp.isfinite(variance), jnp.sqrt(variance), 0)
-        return Cloud(self._mean(run), radius, jnp.stack([self.anchor, self.farthest, run.params]))
+        points = jnp.stack([self.anchor, self.farthest, run.params])
+        return Cloud(self._mean(run), radius, points, jnp.sqrt(self.recent))
 
     def _count(self, run: Run) -> jax.Array:
         return jnp.maximum(run.num_steps - self.first_step, 1).astype(self.anchor.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from nonconvex_jax.backends import RowKernel, Tiling, devices, transfers
 from nonconvex_jax.backends.rows import pad_rows
 from nonconvex_jax.backends.tiling import policy_for
+from nonconvex_jax.core import checks
 from nonconvex_jax.core.records import join_rows, slices
 from nonconvex_jax.problem import Problem, starts
 from nonconvex_jax.problem.data import Arguments, filled
@@ -140,19 +141,22 @@ def take_ids(ids: Ids, rows: np.ndarray) -> np.ndarray:
     return ids.start + rows.astype(np.int64) if isinstance(ids, range) else ids[rows]
 
 
-def make_source(source: Any, key: jax.Array, arguments: Arguments) -> Source:
-    """Check what the user passed as `starts`."""
+def make_source(source: Any, key: jax.Array, arguments: Arguments, is_counted: bool = True) -> Source:
+    """Check what the user passed as `starts`. A stack of networks can be called, but comes with no count."""
     make = functools.partial(Source, key=key, data_key=key, own=arguments.own)
     if isinstance(source, starts.FromData):
         layout, sampler = _traced(
             lambda key, arrays: source.function(key, *arguments.tree(arrays)), key, arguments.examples
         )
         return make(layout, sampler=sampler, reads_data=True)
-    if not callable(source):
+    if not callable(source) or not (is_counted or jax.tree_util.all_leaves([source])):
         layout, points = starts.given_points("starts", source)
         return make(layout, points=points)
     if source in (starts.normal, starts.uniform, starts.ball):
         raise TypeError(f"starts is the function {source.__name__}; call it, as in normal((2,), scale=0.5).")
+
+    if not checks.takes_one_argument(source):
+        raise TypeError("starts must take just a key; if it also takes the args, pass from_data(function).")
 
     if type(source) in (starts.Normal, starts.Uniform, starts.Ball):
         layout, sampler = _traced_once(

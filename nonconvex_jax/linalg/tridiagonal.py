@@ -20,7 +20,9 @@ class Tridiagonal(NamedTuple):
 
     @property
     def norm_bound(self) -> jax.Array:
-        return jnp.max(jnp.where(self.used, jnp.abs(self.diagonal) + 2 * self.off, 0))
+        """By Gershgorin's discs."""
+        radii = self.off + jnp.pad(self.off[:-1], (1, 0))
+        return jnp.max(jnp.where(self.used, jnp.abs(self.diagonal) + radii, 0))
 
     def _fold_pivots(self, shift: jax.Array, combine: Any, initial: Any) -> Any:
         """Fold over the pivots of T - shift * I, all of which are positive just if shift < its spectrum."""

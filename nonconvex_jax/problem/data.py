@@ -1,6 +1,7 @@
 """What may stand in `args` besides plain data: data for each run, and minibatches."""
 
 import dataclasses
+import functools
 import operator
 import reprlib
 from collections.abc import Callable
@@ -199,7 +200,17 @@ def _is_numeric(leaf: Any) -> bool:
 
 
 def _rows(name: str, tree: PyTree) -> PyTree:
-    tree = jax.tree.map(lambda leaf: leaf if is_data(leaf) else np.asarray(leaf), as_arrays(name, tree))
+    """A list of numbers, however nested, is one array. A tuple is always a tree."""
+    tree = jax.tree.map(functools.partial(as_arrays, name), tree, is_leaf=lambda node: type(node) is list)
+    tree = jax.tree.map(lambda leaf: leaf if is_data(leaf) else np.asarray(leaf), tree)
+    kinds = {str(jax.tree.map(np.shape, item)) for item in tree} if type(tree) is list else ()
+    if (
+        len(kinds) == 1 and len(tree) > 1
+    ):  # Read as a tree, it might silently be the transpose of what was meant.
+        raise ValueError(
+            f"{name} is given a list of like items; stack them on a leading axis if they are the rows, or "
+            "pass a tuple if each of them has rows."
+        )
     _num_rows(name, jax.tree.leaves(_checked_numbers(name, tree)))
     return jax.tree.map(checks.off_mesh, tree)
 

@@ -11,6 +11,8 @@ def on_not_converging(trouble: Trouble, settings: Settings, is_guarded: bool) ->
     faster = "newton_cg()" if is_lbfgs else "optax.lbfgs()"
     if_falling = f"raise max_steps, or {step}" if step else "raise max_steps"
     if_oscillating = f"lower {step}, or let it decay" if step else f"try {faster}"
+    if settings.batch_size:
+        if_oscillating = "raise max_steps if they drift; and if they hop between basins, use larger batches"
     in_valley = "raise max_steps, or use float64" if is_lbfgs else f"use {faster}, which learns its shape"
     return {
         Trouble.STILL_FALLING: f"They are still falling: {if_falling}.",

@@ -246,7 +246,9 @@ def _invariants(invariant: Callable, table: PointTable, layout: Layout) -> tuple
     # An invariant such as sign or mod may jump beside the point, which is no error of its value. Of two moves
     # in a row, only one can cross the jump.
     near, far = np.split(seen[:, 1:], 2, axis=1)
-    changes = np.minimum(np.abs(near - seen[:, :1]), np.abs(far - near))
+    first: np.ndarray = abs(near - seen[:, :1])  # Nested in one call, these take mypy minutes.
+    second: np.ndarray = abs(far - near)
+    changes = np.minimum(first, second)
     return seen[:, 0], host_norm(changes).max(1) + 4 * layout.eps * host_norm(seen[:, 0])
 
 

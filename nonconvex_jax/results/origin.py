@@ -54,7 +54,7 @@ class Origin(Protocol):
 def required(origin: Origin | None, purpose: str) -> Origin:
     if origin is None:
         raise ValueError(
-            f"{purpose} needs the objective, which a loaded or copied study does not hold; run the study "
-            "again with the same key, which gives the same runs."
+            f"{purpose} needs the objective, which a sample, or a loaded or copied study, does not hold; "
+            "run the study again with the same key, which gives the same runs."
         )
     return origin

@@ -122,6 +122,8 @@ class Study(tables.Shown):
         """The starts for which an event, as `rate` takes it, happened."""
         if isinstance(event, str | Outcome):
             return self.outcome == as_outcome(event).value
+        if callable(event) and not checks.takes_one_argument(event):
+            raise TypeError("event must take just a study; for fn(params, *args), use study.evaluate(fn).")
         mask = np.asarray(event(self) if callable(event) else event)
         if mask.dtype != bool or mask.shape != (self.num_starts,):
             raise ValueError(

@@ -48,7 +48,8 @@ def make_request(
     """Check every argument. Call it under `settings.ours`."""
     method, key = method_of(objective, method), checks.prng_key(key)
     arguments = Arguments(jax.tree.map(checks.off_mesh, args), key)
-    source = make_source(starts_of(objective, starts), key, arguments)
+    is_counted = num_starts is not None or arguments.num_rows is not None
+    source = make_source(starts_of(objective, starts), key, arguments, is_counted)
     definition = define(objective, source.layout, arguments, space, has_aux)
     spans_mesh = mesh_of((definition.problem, source.samplers)) is not None
     return Request(

@@ -146,7 +146,11 @@ def _draws_in(context: Context, centres: Region, visits: Visits, home: Evidence)
         gap=np.abs(found.level - home.level[:, None]) - 8 * found.value_noise,
     )
     is_alike = found.is_near & (found.num_negative == home.num_negative[:, None])
-    return is_alike.all(1) & landing.is_home(home.nullity > 0)
+    # At a saddle, any extent along the way down grows, however well the other directions hide it.
+    down = np.abs(inner(visits.points - home.critical_point[:, None], host_unit(home.descent)[:, None]))
+    blur = 1e-3 * visits.radius + 16 * centres.layout.eps * host_norm(home.critical_point)
+    is_leaving = (home.num_negative > 0) & (down[:, -1] > np.maximum(down[:, 0] / 2, blur))
+    return is_alike.all(1) & ~is_leaving & landing.is_home(home.nullity > 0)
 
 
 def _region(context: Context, runs: Journeys, seen: Screened) -> Region:

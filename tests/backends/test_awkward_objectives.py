@@ -1,6 +1,7 @@
 """Objectives that a batch can get wrong, hang on, or take minutes to compile."""
 
 import diffrax
+import equinox
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -210,3 +211,13 @@ def test_runs_that_are_cut_off_on_a_large_table_take_few_samples(monkeypatch):
     lowest = np.linalg.eigvalsh(2 * x.T.astype(float) @ x / len(x))[0]
     np.testing.assert_allclose(study.min_eigenvalue, lowest, rtol=9 * 0.05**2)  # That close to truth.
     assert sum(counts) < 32 * 40  # Measuring the noise alone takes 36 for each run, and the rest 60 more.
+
+
+def test_a_stack_of_networks_is_taken_as_given_starts():
+    def loss(layer):
+        return jnp.sum((layer(jnp.ones(2)) - 1) ** 2)
+
+    first = ncj.run_study(
+        loss, ncj.gd(0.1), starts=lambda key: equinox.nn.Linear(2, 1, key=key), num_starts=4
+    )
+    assert ncj.run_study(loss, ncj.gd(0.1), starts=first.params).rate("minimum").count == 4

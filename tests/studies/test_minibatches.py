@@ -151,6 +151,30 @@ def test_runs_that_hop_between_wells_are_at_neither(size, count):
     assert (study.outcome[study.reason != HOVERING] == ncj.Outcome.NOT_CONVERGED).mean() > 0.9
 
 
+def test_a_slow_escape_is_no_hovering_although_other_noise_hides_it():
+    def shallow(w, y):
+        return squares(w[0], y) + 1e-3 * (w[1] ** 2 - 1) ** 2 / 4
+
+    starts = np.column_stack([np.zeros(32), np.linspace(0.01, 0.05, 32)])
+    study = ncj.run_study(shallow, ncj.gd(0.1), starts=starts, args=(ncj.minibatch(Y, 4),), max_steps=4000)
+    assert study.rate("not_converged").count == 32
+
+
+def test_a_run_that_leaps_over_ripples_is_not_at_the_one_that_it_ends_on():
+    def rippled(w, y):
+        return squares(w, y) + 0.005 * jnp.cos(40 * w)
+
+    study = ncj.run_study(
+        rippled,
+        ncj.gd(0.1),
+        starts=ncj.normal(()),
+        num_starts=300,
+        args=(ncj.minibatch(Y, 4),),
+        max_steps=1000,
+    )
+    assert study.rate("strict_saddle").count == 0 and study.rate("not_converged").count >= 294
+
+
 def test_runs_that_still_drift_have_not_converged():
     study = fit(ncj.gd(1e-3), ncj.minibatch(Y, 4), num_starts=200, starts=ncj.normal((), 0.5))
     assert study.rate("not_converged").count == 200 and not study.cloud_radius.any()
@@ -200,6 +224,7 @@ def test_one_point_is_judged_on_all_rows():
 REFUSALS = {
     "same number of rows": lambda: ncj.minibatch((NOISE, Y[:-1]), 4),
     "size is 201, but there are 200 rows": lambda: ncj.minibatch(Y, 201, replace=False),
+    "shapes \\[\\(2,\\), \\(1,\\)": lambda: ncj.minibatch(([1.0, 2.0], [3.0]), 1),
     "size is 0": lambda: ncj.minibatch(Y, 0),
     "would not be paired": lambda: ncj.minimize(lambda w, x, y: w, 0.0, args=(ncj.minibatch(Y, 4),) * 2),
     "not a batch of 4": lambda: ncj.minimize(lambda w, x: w * x @ Y, 0.0, args=(ncj.minibatch(Y, 4),)),

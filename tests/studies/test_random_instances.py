@@ -130,6 +130,16 @@ def test_spectral_starts_on_a_sphere_with_aux():
     np.testing.assert_array_equal(study.aux[31], jax.random.key_data(data["key"]))
 
 
+@pytest.mark.parametrize("size", [2, 3, 5, 12])
+def test_the_lowest_eigenvalue_is_right_on_every_instance(size):
+    factors = np.random.default_rng(size).normal(size=(300, 8 * size, size))
+    hessians = factors.mT @ factors / (8 * size)
+    study = ncj.run_study(
+        lambda x, h: x @ h @ x / 2, ncj.gd(0.3), starts=ncj.normal((size,)), args=(ncj.per_run(hessians),)
+    )
+    np.testing.assert_allclose(study.min_eigenvalue, np.linalg.eigvalsh(hessians)[:, 0], rtol=1e-4)
+
+
 def test_two_samplers_draw_apart():
     study = ncj.run_study(lambda x, s, t: (x - s + t) ** 2, starts=LINE, num_starts=500, args=(TILT, TILT))
     assert abs(np.corrcoef(study.evaluate(lambda x, s, t: (s, t)))[0, 1]) < 4 / math.sqrt(500)
@@ -139,6 +149,9 @@ FRESH = np.random.default_rng(0)
 REFUSALS = {
     "same number of rows": lambda: ncj.per_run({"a": np.zeros(3), "b": np.zeros(4)}),
     "is ragged": lambda: ncj.per_run([[1.0, 2.0], [3.0]]),
+    "a list of like items": lambda: ncj.per_run([np.zeros(3), np.ones(3)]),
+    "pass from_data": lambda: run(starts=lambda key, t: t),
+    "use study.evaluate": lambda: run(num_starts=20).rate(lambda x, t: x > t),
     "pass arrays of numbers": lambda: ncj.per_run(np.array(["a", "b"])),
     "20,000 starts, but per_run has 3 rows": lambda: run(args=(ncj.per_run(np.zeros(3)),)),
     "as with numpy.random": lambda: run(args=(ncj.per_run(lambda key: FRESH.random()),)),
