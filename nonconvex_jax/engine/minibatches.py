@@ -16,15 +16,15 @@ _STREAM = 0xFFFF_FFFF  # Folded into the key of a run's noise. No method counts 
 
 
 class Sampling(NamedTuple):
-    key: jax.Array
+    words: jax.Array  # The seed of the batches.
     is_stationary: jax.Array  # By all rows. It holds for the one step after a look.
     blocks_left: jax.Array  # Until the next look.
     has_moved: jax.Array  # Since that look, in any one step, by more than rounding.
 
     @classmethod
     def first(cls, noise_key: jax.Array) -> "Sampling":
-        no = jnp.bool_(False)
-        return cls(jax.random.fold_in(noise_key, np.uint32(_STREAM)), no, jnp.int32(0), no)
+        key, no = jax.random.fold_in(noise_key, np.uint32(_STREAM)), jnp.bool_(False)
+        return cls(jax.random.bits(key, (2,), np.uint32), no, jnp.int32(0), no)
 
 
 def look(problem: Problem, method: Method, stop: one.Stop, run: one.Run, sampling: Sampling) -> Sampling:
@@ -47,7 +47,7 @@ def advance(
         after, point = one.advance(problem, method, stop, run)
         return after, None, point
     limit = jnp.where(sampling.is_stationary, np.inf, -1).astype(run.params.dtype)
-    batch = problem.on_batch(sampling.key, run.num_steps)
+    batch = problem.on_batch(sampling.words, run.num_steps)
     after, point = one.advance(batch, method, stop._replace(grad_limit=limit), run)
     rounding = 16 * problem.layout.eps * (jnp.abs(run.params) + stop.spread)
     has_moved = sampling.has_moved | jnp.any(jnp.abs(after.params - run.params) > rounding)

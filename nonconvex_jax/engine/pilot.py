@@ -115,7 +115,7 @@ class Pilot:
 def _fly(problem: Problem, row: Any, vector: jax.Array) -> Flight:
     """With minibatches, each pilot keeps to one batch."""
     start, data, pilot = row
-    problem = problem.with_data(data).on_batch(jax.random.key(0, impl="threefry2x32"), pilot)
+    problem = problem.with_data(data).on_batch(jnp.zeros(2, np.uint32), pilot)
 
     def step(number: Any, old: Flight) -> Flight:
         stride = jnp.where((number >= _WARM_UP) & (old.curvature > 0), old.damping / old.curvature, 0)

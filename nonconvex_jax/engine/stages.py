@@ -9,7 +9,7 @@ import numpy as np
 from nonconvex_jax import verdicts
 from nonconvex_jax.backends import Tiling, pool, transfers
 from nonconvex_jax.backends.pool import Heartbeat
-from nonconvex_jax.core.codes import Outcome, Reason, Status
+from nonconvex_jax.core.codes import Reason, Status
 from nonconvex_jax.core.findings import Findings
 from nonconvex_jax.core.records import PyTree, put_rows, pytree
 from nonconvex_jax.engine import descent, twins
@@ -82,9 +82,9 @@ def _judge_clouds_first(context: verdicts.Context, chunk: Chunk, radius: np.ndar
     put_rows(findings, hovers, found)
     if not hovers.all():
         rest = chunk.only(np.flatnonzero(~hovers))
-        found, is_stray[~hovers] = verdicts.judge_ends(context, rest.journeys, len(rest.ids))
-        put_rows(findings, ~hovers, verdicts.unless_restless(context, rest.journeys, rest.cloud, found))
-        is_stray &= findings.outcome == Outcome.STRICT_SADDLE
+        put_rows(
+            (findings, is_stray), ~hovers, verdicts.judge_last_iterates(context, rest.journeys, rest.cloud)
+        )
     return chunk.on_host()._replace(findings=findings, is_stray=is_stray, cloud_radius=radius * hovers)
 
 

@@ -1,4 +1,4 @@
-"""Which rows a step sees: a function of the run's key and the step's number, with no state."""
+"""Which rows a step sees: a function of the run's seed and the step's number, with no state."""
 
 import math
 from typing import Any
@@ -29,26 +29,24 @@ class Batches:
     def steps_per_epoch(self) -> int:
         return max(self.num_rows // self.size, 1)
 
-    def rows(self, key: jax.Array, step: Any) -> jax.Array:
-        """The key is folded once for the batch. Doing so for each row would cost more than its gradient."""
-        places = jnp.arange(self.size, dtype=np.uint32)
-        step = jnp.asarray(step).astype(np.uint32)
+    def rows(self, words: jax.Array, step: Any) -> jax.Array:
+        """`words` are the run's two random ones. JAX's generator would cost more than a step."""
+        places, step = jnp.arange(self.size, dtype=np.uint32), jnp.asarray(step).astype(np.uint32)
         if self.replace:
-            words = _words(key, step)
-            return (_hash(places, words) % np.uint32(self.num_rows)).astype(np.int32)
+            return (_hash(places, _folded(words, step)) % np.uint32(self.num_rows)).astype(np.int32)
         epoch, within = jnp.divmod(step, np.uint32(self.steps_per_epoch))
-        return _shuffled(within * np.uint32(self.size) + places, self.num_rows, _words(key, epoch))
+        return _shuffled(within * np.uint32(self.size) + places, self.num_rows, _folded(words, epoch))
 
 
-def _words(key: jax.Array, number: jax.Array) -> jax.Array:
-    return jax.random.key_data(jax.random.fold_in(key, number))[-2:]
+def _folded(words: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return mixed(words[0] ^ number), words[1] + number
 
 
-def _hash(numbers: jax.Array, words: jax.Array) -> jax.Array:
+def _hash(numbers: jax.Array, words: Any) -> jax.Array:
     return mixed(mixed(numbers + words[0]) ^ words[1])
 
 
-def _shuffled(places: jax.Array, count: int, words: jax.Array) -> jax.Array:
+def _shuffled(places: jax.Array, count: int, words: Any) -> jax.Array:
     """Entries of a random permutation, which is never stored: a Feistel cipher on a grid of cells.
 
     The grid has a few cells too many. From one of those, the cipher goes on until it is back in range.

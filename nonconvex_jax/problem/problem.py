@@ -76,11 +76,11 @@ class Problem:
         """Tables for the runs' own data that have no rows, to compile for."""
         return [np.empty((0, *like.shape), like.dtype) for like in self.own_types] or None
 
-    def on_batch(self, key: jax.Array, step: Any) -> "Problem":
-        """As that step of the run with that key sees it."""
+    def on_batch(self, words: jax.Array, step: Any) -> "Problem":
+        """As that step of the run with that seed sees it."""
         if self.batches is None:
             return self
-        rows, args = reused(self.batches.rows(key, step)), list(self.args)
+        rows, args = reused(self.batches.rows(words, step)), list(self.args)
         for place in self.batches.places:
             args[place] = reused(
                 jnp.asarray(args[place]).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -3,7 +3,7 @@
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.ends import judge_ends, lower_point_beside
 from nonconvex_jax.verdicts.examining import judge_point
-from nonconvex_jax.verdicts.hovering import Cloud, judge_clouds, unless_restless
+from nonconvex_jax.verdicts.hovering import Cloud, judge_clouds, judge_last_iterates
 from nonconvex_jax.verdicts.screening import Journeys, screen
 
 __all__ = [
@@ -12,8 +12,8 @@ __all__ = [
     "Journeys",
     "judge_clouds",
     "judge_ends",
+    "judge_last_iterates",
     "judge_point",
     "lower_point_beside",
     "screen",
-    "unless_restless",
 ]

@@ -23,7 +23,7 @@ _MIN_POLISH_STEPS, _MAX_POLISH_STEPS, _TREND_STEPS = 8, 24, 5
 class Demands(NamedTuple):
     """What is asked about each point."""
 
-    max_distance: np.ndarray  # From its critical point along stiff axes, in length scales.
+    max_distance: np.ndarray  # From its critical point along stiff axes, in length scales. Or else -1.
     max_lag: np.ndarray  # The same for each coordinate at a minimum, in the user's units.
     journey: np.ndarray  # How far each coordinate is known to matter, or zero.
     wants_search: np.ndarray  # If not, its flat directions pass unexamined.

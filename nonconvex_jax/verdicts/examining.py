@@ -132,7 +132,8 @@ class _Case:
         """Too small a scale makes a critical point look far away, and a gentle descent look flat."""
         reason = decide(self.seen)
         is_far = reason // 10 == Outcome.NOT_CONVERGED
-        rows = np.flatnonzero(is_far | np.isin(reason, [Reason.NO_DESCENT_FOUND, Reason.PLATEAU]))
+        is_flat = np.isin(reason, [Reason.NO_DESCENT_FOUND, Reason.PLATEAU])
+        rows = np.flatnonzero((is_far & (self.demands.max_distance > 0)) | is_flat)
         wider = lengths.wider_length(self.region[rows])
         is_rescaled = self.balanced.is_rescaled[rows]
         if is_rescaled.any():  # A stiff coordinate may bend long before the rest.

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nonconvex_jax.backends import transfers
 from nonconvex_jax.core.codes import Outcome, Reason
 from nonconvex_jax.core.findings import Findings
-from nonconvex_jax.core.records import put_rows, writable
+from nonconvex_jax.core.records import writable
 from nonconvex_jax.linalg.vectors import host_norm
-from nonconvex_jax.verdicts import lengths
+from nonconvex_jax.verdicts import quick
 from nonconvex_jax.verdicts.context import Context
-from nonconvex_jax.verdicts.ends import judge_ends
+from nonconvex_jax.verdicts.ends import Judged, judge_ends
 from nonconvex_jax.verdicts.region import Region
-from nonconvex_jax.verdicts.screening import Journeys
+from nonconvex_jax.verdicts.screening import Journeys, screen
 from nonconvex_jax.verdicts.smoothness import TIGHT
 from nonconvex_jax.verdicts.visits import Visits
 
@@ -44,12 +45,14 @@ def judge_clouds(context: Context, runs: Journeys, cloud: Cloud) -> tuple[np.nda
     )
 
 
-def unless_restless(context: Context, runs: Journeys, cloud: Cloud, found: Findings) -> Findings:
-    """The findings at the last iterates of runs that do not hover. One that leaps is there by chance."""
-    travel, eps = host_norm(runs.end - runs.start), context.problem.layout.eps
-    length = context.length_scale or lengths.of_journey(travel, host_norm(runs.end), context.spread, eps)
-    rows = (cloud.radius > 0) & (cloud.pace > TIGHT * length) & (found.outcome < Outcome.NOT_CONVERGED)
-    found = writable(found)
-    claims = found.reason, found.index, found.nullity, found.counts_are_bounds, found.resolution
-    put_rows(claims, rows, (Reason.FAR_FROM_CRITICAL.value, 0, 0, True, np.nan))
-    return found
+def judge_last_iterates(context: Context, runs: Journeys, cloud: Cloud) -> Judged:
+    """For runs that do not hover. One that still leaps is near no critical point, except by chance."""
+    count = len(runs.end)
+    seen = writable(transfers.fetch(screen(context, runs, count), count))
+    # A run that came to rest within the watch has a pace far below its cloud's radius.
+    calm = np.clip(cloud.radius / 10, TIGHT * seen.length / 10, TIGHT * seen.length)
+    is_restless = (cloud.radius > 0) & (cloud.pace > calm)
+    seen.max_distance[is_restless] = -1
+    if seen.certificate is not None:
+        seen.certificate.reason[is_restless] = quick.OPEN
+    return judge_ends(context, runs, count, seen)

@@ -60,7 +60,9 @@ def rows(count, size, replace, runs, steps):
     batches = Batches(None, range(0), count, size, replace)
     each_step = jax.vmap(batches.rows, (None, 0))
     return np.asarray(
-        jax.vmap(each_step, (0, None))(jax.random.split(jax.random.key(0), runs), np.arange(steps))
+        jax.vmap(each_step, (0, None))(
+            jax.random.bits(jax.random.key(0), (runs, 2), np.uint32), np.arange(steps)
+        )
     )
 
 

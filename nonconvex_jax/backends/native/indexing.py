@@ -3,7 +3,9 @@
 Every index is clamped into its array before memory is touched. Where JAX fills or drops, a flag does that.
 """
 
+import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ from jax import lax
 from nonconvex_jax.backends.native import schedule
 from nonconvex_jax.backends.native.arrays import Array, assign, needs_of
 from nonconvex_jax.backends.native.code import deepest
-from nonconvex_jax.backends.native.memory import Memory
+from nonconvex_jax.backends.native.memory import RUN, Memory
 from nonconvex_jax.backends.native.rules import Rule, clamped, result, scalar_function
 from nonconvex_jax.backends.native.schedule import Job, Shape, offset
 from nonconvex_jax.backends.native.values import (
@@ -81,9 +83,17 @@ class _Windows:
     def __init__(self, operand: Array, starts: Array, shape: Shape, dimensions: Any) -> None:
         """`dimensions` are JAX's for either, whose fields are alike but for their names."""
         self._window_axes, dropped, self._indexed, self._shared, self._shared_starts = dimensions
-        self._operand, self._starts = operand, starts
+        self._operand, self._starts, self._shape = operand, starts, shape
         self._spanned = [axis for axis in range(len(operand.shape)) if axis not in (*dropped, *self._shared)]
         self._sizes = {axis: shape[window] for axis, window in zip(self._spanned, self._window_axes)}
+
+    @property
+    def has_long_rows(self) -> bool:
+        """Whether the last axis of the windows is a run of real numbers that lie together in the operand."""
+        last, operand = len(self._operand.shape) - 1, self._operand
+        is_last = self._spanned[-1:] == [last] and self._window_axes[-1] == len(self._shape) - 1
+        is_real = isinstance(operand.dtype, np.dtype) and operand.dtype.kind in "fiu"
+        return is_last and is_real and self._sizes[last] >= RUN and 0 not in self._shape
 
     def may_collide(self, axis: int) -> bool:
         """Whether two indices that differ along that axis may find the same entry."""
@@ -114,11 +124,32 @@ def _gather(eqn: Any, x: Array, starts: Array) -> Array:
     fills = eqn.params["mode"] == _MODES.FILL_OR_DROP
     filler = Array.constant(x.code, np.asarray(eqn.params["fill_value"], x.dtype), x.dtype) if fills else None
 
+    if starts.varying and not (x.varying or fills) and windows.has_long_rows and x.code.width >= RUN:
+        return _gather_rows(eqn.outvars[0].aval.shape, x, starts, windows)
+
     def rule(index: Index) -> Element:
         found, is_inside = windows.find(index)
         return _read(x, found) if filler is None else is_inside.where(_read(x, found), filler.at(()))
 
     return result(eqn, rule, [x, starts], cost=2)
+
+
+def _gather_rows(shape: Shape, x: Array, starts: Array, windows: _Windows) -> Array:
+    """Where each lane takes its own rows of a shared table, as for a minibatch."""
+    code, memory = x.code, Memory(x.code, x.dtype, math.prod(shape), True)
+
+    def write() -> None:
+        table, length = x.stored(), shape[-1]
+        with contextlib.ExitStack() as loops:
+            outer = [Shifted(loops.enter_context(code.loop(0, extent))) for extent in shape[:-1]]
+            # The last run overlaps the one before.
+            index = *outer, Shifted(loops.enter_context(code.loop(0, length, RUN)).at_most(length - RUN))
+            row = offset(windows.find((*outer, 0))[0], x.shape)
+            for i, entry in enumerate(table.load_run(row, index[-1].base)):
+                memory.store(offset(index, shape) + i, entry)
+
+    region = deepest(x.region, starts.region)
+    return Array.in_memory(shape, memory, region, Job(code, region, needs_of([x, starts]), write))
 
 
 def _scatter(name: str | None, eqn: Any, x: Array, starts: Array, updates: Array) -> Array:

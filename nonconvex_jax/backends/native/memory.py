@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -23,6 +23,8 @@ from nonconvex_jax.backends.native.values import (
     as_value,
     parts,
 )  # fmt: skip
+
+RUN = 4  # Entries, in `Memory.load_run`.
 
 
 @functools.cache
@@ -86,6 +88,39 @@ class Memory:
     def read(self, place: Place = 0) -> Element:
         """An entry as it is at this point of the code."""
         return self._load(place, self.code.scope, 2 * self.code.scope.bit - 1)
+
+    def load_run(self, row: Place, further: Value) -> list[Value]:
+        """`RUN` entries, from that much further than each lane's own `row`. The array must not be varying.
+
+        One load for each lane, and a transposition, take a tenth of the time of a gather for each entry.
+        """
+        code, kind, width = self.code, self._kind, self.code.width
+        cell, firsts = code.type_of(kind, False), as_value(code, row)
+        firsts = code.spread(firsts, firsts.scope)
+
+        def shuffled(a: str, b: str, count: int, picks: Iterable[int]) -> str:
+            listed = [f"i32 {pick}" for pick in picks]
+            text = f"shufflevector <{count} x {cell}> {a}, <{count} x {cell}> {b}, <{len(listed)} x i32> "
+            return code.here(f"{text}<{', '.join(listed)}>", kind).name
+
+        def runs(lanes: range) -> str:
+            """Of those lanes, end to end."""
+            if len(lanes) > 1:
+                half = len(lanes) // 2
+                return shuffled(runs(lanes[:half]), runs(lanes[half:]), RUN * half, range(RUN * len(lanes)))
+            first = code.pure(f"extractelement {firsts}, i32 {lanes[0]}", INDEX, False, firsts.scope)
+            address = self._moved(self._moved(self.pointer, cell, first), cell, further)
+            return code.here(f"load <{RUN} x {cell}>, {address}, align {kind.itemsize}", kind).name
+
+        def mixed(a: str, b: str, *pattern: int) -> str:
+            """The same choice from each four entries of `a` (0 to 3) and of `b` (4 to 7)."""
+            picks = (at + pick % RUN + pick // RUN * width for at in range(0, width, RUN) for pick in pattern)
+            return shuffled(a, b, width, picks)
+
+        a, b, c, d = (runs(range(lane, width, RUN)) for lane in range(RUN))
+        halves = [[mixed(*pair, i, i + 4, i + 1, i + 5) for pair in ((a, b), (c, d))] for i in (0, 2)]
+        names = [mixed(*pair, i, i + 1, i + 4, i + 5) for pair in halves for i in (0, 2)]
+        return [Value(code, name, kind, True, code.scope) for name in names]
 
     def store(self, place: Place, element: Element) -> None:
         code: Any = self.code

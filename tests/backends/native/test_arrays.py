@@ -76,3 +76,17 @@ def test_other_processors_get_vector_code(target, instruction):
     rows.write(code := Code(16, target), function, kind, jax.ShapeDtypeStruct((80,), np.float32))
     assert target.is_supported
     assert instruction in machine.assembly(code.text(), target)
+
+
+@pytest.mark.parametrize(("width", "shape"), [(4, (9, 4)), (8, (50, 3, 7)), (16, (6, 33)), (32, (20, 5))])
+def test_each_lane_gathers_its_own_rows_of_a_shared_table(width, shape, dtype):
+    rng = np.random.default_rng(0)
+    table, picks = rng.normal(size=shape).astype(dtype), rng.integers(-3, shape[0] + 3, (37, 2, 5), np.int32)
+
+    def gathered(rows, table):
+        return [jnp.take(x, rows, axis=0, mode="clip") for x in (table, (9 * table).astype(np.int8))]
+
+    expected = jax.vmap(gathered, (0, None))(picks, table)
+    jax.tree.map(
+        np.testing.assert_array_equal, natively(gathered, picks, width=width, shared=(table,)), expected
+    )
