@@ -53,7 +53,7 @@ def test_vmap_has_no_compiler_options_and_no_barriers(monkeypatch):
 
     monkeypatch.setattr(kernels.Kernel, "__call__", watched)
     ncj.run_study(nesterov, ncj.gd(0.1), starts=ncj.normal((2,)), num_starts=200, max_steps=1, backend="vmap")
-    assert {"_work", "_screen", "_evaluate"} <= set(texts)
+    assert {"_work", "_screen", "_evaluate_one"} <= set(texts)
     assert not any("optimization_barrier" in text for text in texts.values())
 
     assert BACKENDS["vmap"].compiler_options(is_long=False) is None
@@ -179,7 +179,7 @@ def test_a_tree_of_many_leaves_has_a_whole_hessian_and_few_kernels(compilations)
     )
     assert (study.settings.backend, study.rate("minimum").count) == ("vmap", 16)
     np.testing.assert_allclose(study.min_eigenvalue, 2, rtol=1e-4)
-    assert compilations.count("jit(_evaluate)") == 1 and "jit(_lowest_pair)" not in compilations
+    assert compilations.count("jit(_evaluate_one)") == 1 and "jit(_lowest_pair)" not in compilations
 
 
 @pytest.mark.skipif(FAST != "native", reason="needs a CPU")

@@ -80,7 +80,7 @@ def test_a_fault_at_the_ends_alone_is_caught_also_in_a_pool_that_has_passed(plan
 
     saved = path.read_bytes()
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ValueError, match='holds runs of the "native"'):
-        patch.setattr("nonconvex_jax.engine.audit._plain_starts", lambda *args: np.ones((len(args[-1]), 2)))
+        patch.setattr("nonconvex_jax.engine.audit._plain_draws", lambda *args: [np.ones((len(args[-1]), 2))])
         study(tilted, args=(1.0,), checkpoint=path, num_starts=NUM_STARTS + 1)
     assert path.read_bytes() == saved
 

@@ -50,7 +50,7 @@ try:
 except ValueError as error:
     report["refusal"] = str(error)
 if process == "1":  # A fault on one machine moves all of them.
-    audit._plain_starts = lambda *args: np.ones((len(args[-1]), 2))
+    audit._plain_draws = lambda *args: [np.ones((len(args[-1]), 2))]
 with warnings.catch_warnings(action="ignore"):
     moved = run()
 report["moved"] = [moved.settings.backend, moved.outcome.tolist() == report["outcome"]]
@@ -91,7 +91,7 @@ KERNELS = {
     "_fly",
     "_empty_pool",
     "_work",
-    "_evaluate",
+    "_evaluate_one",
     "_screen",
     "_norm",
     "_lowest_pair",
