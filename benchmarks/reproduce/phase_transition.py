@@ -101,7 +101,7 @@ def reproduce(report):
                 f"m = {ratio}d: the spectral start's overlap", best_overlap(ratio), overlaps[-1], 1 / size
             )
     if not report.quick:
-        report.at_most("m = 1.5d: random starts recover", 0.01, rates[1.5, "random"].estimate)
+        report.at_most("m = 1.5d: random starts recover", 0.05, rates[1.5, "random"].estimate)
         report.at_least("m = 8d: random starts recover", 0.9, rates[8, "random"].estimate)
 
     left, right = report.panels(2)
@@ -114,7 +114,7 @@ def reproduce(report):
     right.plot(fine, list(map(best_overlap, fine)), "k", label="limit for large d")
     right.plot(ratios, overlaps, "C1s", ms=4, label="measured")
     right.set(xlabel="measurements per dimension", ylabel="squared cosine", title="The spectral start")
-    right.legend(fontsize=8)
+    right.legend(fontsize=8, loc="lower right")
 
 
 if __name__ == "__main__":

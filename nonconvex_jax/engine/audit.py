@@ -40,6 +40,10 @@ _DRAW_TOLERANCE = 3e-4
 
 # Named results for points of shape (n, m, d), each of shape (n, m, k).
 Results = dict[str, np.ndarray]
+Alter = Callable[[Any], Any]  # What is done to a tree of data.
+Reference = Callable[
+    [np.ndarray, np.ndarray, Alter], Results
+]  # From some rows' numbers, and points for them.
 
 
 class Disagreement(Exception):
@@ -88,9 +92,12 @@ def check_points(
     ours = _derivatives(problem, points[:, None], data)
     for name, numbers in (reported or {}).items():
         ours[f"reported {name}"][len(points) - len(numbers) :, 0, 0] = numbers
-    plain = backends.plain(problem)
-    faults = _faults(problem, points, ours, lambda rows, x: _derivatives(plain, x, take_rows(data, rows)))
-    for name, is_faulty in faults.items():
+
+    def reference(rows: np.ndarray, x: np.ndarray, altered: Alter) -> Results:
+        plain, own = altered((backends.plain(problem), take_rows(data, rows)))
+        return _derivatives(plain, x, own)
+
+    for name, is_faulty in _faults(problem, points, ours, reference).items():
         if is_faulty.any():
             raise Disagreement(f"the {name} differs at {is_faulty.sum()} of {len(points)} points")
 
@@ -107,8 +114,8 @@ def check_steps(experiment: Experiment) -> None:
     _, has_paused = _plain_steps(experiment, ids, starts[:, None])
     ids, starts, ends = (array[~has_paused[:, 0]] for array in (ids, starts, ends))
 
-    def reference(rows: np.ndarray, points: np.ndarray) -> Results:
-        return {"move": _plain_steps(experiment, ids[rows], points)[0] - starts[rows, None]}
+    def reference(rows: np.ndarray, points: np.ndarray, altered: Alter) -> Results:
+        return {"move": _plain_steps(experiment, ids[rows], points, altered)[0] - starts[rows, None]}
 
     ours = {"move": (ends - starts)[:, None]}
     is_faulty = _faults(experiment.problem, starts, ours, reference, _STEP_TOLERANCE)["move"]
@@ -137,20 +144,18 @@ def _faults(
     problem: Problem,
     points: np.ndarray,
     ours: Results,
-    reference: Callable[[np.ndarray, np.ndarray], Results],
+    reference: Reference,
     least_tolerance: float = 0.0,
 ) -> dict[str, np.ndarray]:
-    """For each result, where it differs from `reference(rows, points)` by more than rounding."""
+    """For each result, where it differs from the reference by more than rounding."""
     eps, tiny = float(jnp.finfo(problem.coarsest_float).eps), float(np.finfo(problem.layout.dtype).tiny)
     tolerance = max(eps ** (2 / 3), least_tolerance)
-    plain = reference(np.arange(len(points)), points[:, None])
+    plain = reference(np.arange(len(points)), points[:, None], _unaltered)
 
     def allowed(sizes: np.ndarray) -> np.ndarray:
         # Where terms cancel, as in 1 - cos(x), they round as the result does at other points.
         finite: np.ndarray = np.nan_to_num(sizes, posinf=0)
-        typical = (
-            np.quantile(finite, 0.75) if len(sizes) else 0
-        )  # Half of the points are ends, where it is small.
+        typical = np.quantile(finite, 0.75) if len(sizes) else 0  # Half of the points are ends.
         return tolerance * sizes + 4 * eps * typical + tiny / eps
 
     excess = {
@@ -158,22 +163,28 @@ def _faults(
         for name, exact in plain.items()
     }
     faults = {name: ~(more <= 0) & np.isfinite(points).all(1) for name, more in excess.items()}
-    rows = np.flatnonzero(np.any(list(faults.values()), axis=0))
-    if not len(rows):
-        return faults
-
-    size = np.abs(points[rows]) + host_norm(points[rows])[:, None] / np.sqrt(problem.layout.size)
-    nudges = eps * size[:, None] * _NUDGES[:, None] * probe_vectors(len(_NUDGES), problem.layout)
-    nearby = reference(rows, points[rows, None] + np.concatenate([nudges, -nudges], axis=1))
-    for name, exact in plain.items():
-        ahead, behind = np.split(nearby[name] - exact[rows], 2, axis=1)
-        # What rounding the point does to the result, and the scatter that is left when the slope cancels.
-        noise = host_norm(ahead[:, 0]) + host_norm(ahead + behind).max(1)
-        is_finite = np.isfinite(np.concatenate([exact[rows], nearby[name]], axis=1)).all(2)
-        is_ours_finite = np.isfinite(ours[name][rows, 0]).all(1)
-        is_wrong = is_finite.all(1) & ~(excess[name][rows] <= _NOISE_MARGIN * noise)
-        faults[name][rows] &= is_wrong | (is_ours_finite & ~is_finite.any(1))
+    # A sum of data may cancel, as a centred column's does, and no nudge of the point stirs its rounding.
+    for altered in (_unaltered, _nudged):
+        rows = np.flatnonzero(np.any(list(faults.values()), axis=0))
+        if not len(rows):
+            break
+        size = np.abs(points[rows]) + host_norm(points[rows])[:, None] / np.sqrt(problem.layout.size)
+        nudges = eps * size[:, None] * _NUDGES[:, None] * probe_vectors(len(_NUDGES), problem.layout)
+        nearby = reference(rows, points[rows, None] + np.concatenate([nudges, -nudges], axis=1), altered)
+        for name, exact in plain.items():
+            faults[name][rows] &= _exceeds_noise(
+                ours[name][rows], excess[name][rows], exact[rows], nearby[name]
+            )
     return faults
+
+
+def _exceeds_noise(ours: np.ndarray, excess: np.ndarray, exact: np.ndarray, nearby: np.ndarray) -> np.ndarray:
+    ahead, behind = np.split(nearby - exact, 2, axis=1)
+    # What rounding the point does to the result, and the scatter that is left when the slope cancels.
+    noise = host_norm(ahead[:, 0]) + host_norm(ahead + behind).max(1)
+    is_finite = np.isfinite(np.concatenate([exact, nearby], axis=1)).all(2)
+    is_wrong = is_finite.all(1) & ~(excess <= _NOISE_MARGIN * noise)
+    return is_wrong | (np.isfinite(ours[:, 0]).all(1) & ~is_finite.any(1))
 
 
 @np.errstate(all="ignore")
@@ -190,19 +201,36 @@ def _derivatives(problem: Problem, points: np.ndarray, data: Any) -> Results:
     return {name: array.reshape(*points.shape[:2], -1) for name, array in results.items()}
 
 
+def _unaltered(data: Any) -> Any:
+    return data
+
+
+def _nudged(data: Any) -> Any:
+    """Each real number moves by a rounding unit or two. Whole ones stay, since they may be labels."""
+
+    def nudge(array: Any) -> Any:
+        if not jnp.issubdtype(array.dtype, jnp.floating):
+            return array
+        array, eps = np.asarray(array), float(jnp.finfo(array.dtype).eps)
+        factors = 1 + eps * np.random.default_rng(0).choice([-1, 1], array.shape)
+        return np.where(array == np.round(array), array, array * factors).astype(array.dtype)
+
+    return jax.tree.map(nudge, data)
+
+
 def _plain_draws(problem: Problem, source: Source, ids: np.ndarray) -> list[np.ndarray]:
     drawn = source.on_device(backends.plain(problem), Tiling(1, _MAX_RUNS), ids)
     return transfers.fetch([drawn.start, *(drawn.data or ())], len(ids))
 
 
 def _plain_steps(
-    experiment: Experiment, ids: np.ndarray, points: np.ndarray
+    experiment: Experiment, ids: np.ndarray, points: np.ndarray, altered: Alter = _unaltered
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the first steps lead from points of shape (n, m, d), and whether each run paused on the way."""
     plain, stop = backends.plain(experiment.problem), experiment.with_stop(max_steps=_NUM_STEPS).stop
     starts = points.astype(plain.layout.dtype)
     ends, has_paused = np.empty(points.shape), np.empty(points.shape[:2], bool)
-    data = stages.data(experiment, ids) if len(ids) else None
+    plain, data = altered((plain, stages.data(experiment, ids) if len(ids) else None))
     for i, j in np.ndindex(has_paused.shape):
         own = plain.with_data(take_rows(data, i))
         ends[i, j], has_paused[i, j] = _take_steps(

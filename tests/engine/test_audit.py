@@ -156,3 +156,16 @@ def test_rounding_raises_no_alarm(name):
             study(ROUGH[name], key=key, max_steps=60, num_starts=64, backend=backend).settings.backend
             == backend
         )
+
+
+def test_a_sum_of_data_that_cancels_raises_no_alarm(dtype):
+    noise = np.random.default_rng(0).normal(size=(4096, 2))
+    study = ncj.run_study(
+        lambda w, noise: w @ w / 2 - noise.mean(0) @ w,
+        ncj.gd(0.1),
+        starts=ncj.normal((2,), 1e-9),
+        num_starts=100,
+        args=(noise - noise.mean(0),),
+        backend="native",
+    )
+    assert study.settings.backend == "native"
