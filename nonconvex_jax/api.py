@@ -18,8 +18,9 @@ from nonconvex_jax.methods import (
     perturbed_gd,
     theorem_pgd,
 )
+from nonconvex_jax.problem.bounded import BoundedSpace, Box, Simplex
 from nonconvex_jax.problem.data import minibatch, per_run
-from nonconvex_jax.problem.spaces import Sphere
+from nonconvex_jax.problem.spaces import Space, Sphere, Stiefel, Torus
 from nonconvex_jax.problem.starts import ball, from_data, normal, uniform
 from nonconvex_jax.rare.events import RunEnd
 from nonconvex_jax.results.comparison import Comparison, Difference
@@ -46,12 +47,13 @@ from nonconvex_jax.studies.run_study import run_study
 from nonconvex_jax.studies.sweep import sweep
 
 __all__ = [
-    "Comparison", "CriticalPoint", "CriticalPoints", "Difference", "Doubt", "Durations", "Estimate",
-    "History", "Interrupted", "Landscape", "Method", "Outcome", "RareRate", "Rate", "Reason", "Result",
-    "RunEnd", "SaddleTime", "Sphere", "Status", "Study", "Summary", "Sweep", "Verdict", "armijo_gd", "ball",
-    "classify", "compare", "decaying_gd", "eigenvalues", "from_data", "from_optax", "gd", "hvp", "landscapes",
-    "load", "lowest_eigenpairs", "methods", "min_eigenpair", "minibatch", "minimize",
-    "negative_curvature_descent", "newton_cg", "noisy_gd", "normal", "pca", "per_run", "perturbed",
-    "perturbed_agd", "perturbed_gd", "plan_starts", "pytree", "rare_rate", "restart", "restart_study",
-    "run_study", "static", "sweep", "theorem_pgd", "theory", "trust_region", "uniform",
+    "BoundedSpace", "Box", "Comparison", "CriticalPoint", "CriticalPoints", "Difference", "Doubt",
+    "Durations", "Estimate", "History", "Interrupted", "Landscape", "Method", "Outcome", "RareRate", "Rate",
+    "Reason", "Result", "RunEnd", "SaddleTime", "Simplex", "Space", "Sphere", "Status", "Stiefel", "Study",
+    "Summary", "Sweep", "Torus", "Verdict", "armijo_gd", "ball", "classify", "compare", "decaying_gd",
+    "eigenvalues", "from_data", "from_optax", "gd", "hvp", "landscapes", "load", "lowest_eigenpairs",
+    "methods", "min_eigenpair", "minibatch", "minimize", "negative_curvature_descent", "newton_cg",
+    "noisy_gd", "normal", "pca", "per_run", "perturbed", "perturbed_agd", "perturbed_gd", "plan_starts",
+    "pytree", "rare_rate", "restart", "restart_study", "run_study", "static", "sweep", "theorem_pgd",
+    "theory", "trust_region", "uniform",
 ]  # fmt: skip

@@ -20,8 +20,8 @@ from nonconvex_jax.linalg import lanczos
 from nonconvex_jax.linalg.hessian import lowest_eigenpair
 from nonconvex_jax.linalg.vectors import dot, norm, unit
 from nonconvex_jax.problem import Definition, Objective, Problem, starts
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.problem.layout import as_arrays
-from nonconvex_jax.problem.spaces import Space
 
 _NUM_ITERATIONS = 48
 
@@ -50,7 +50,7 @@ def smoothness(
     num_points: int = 1024,
     key: Any = 0,
     args: tuple[Any, ...] = (),
-    space: Space | None = None,
+    space: SpaceLike = None,
 ) -> Smoothness:
     """Estimate L and rho: the largest norms of the second and third derivatives at points of a region.
 
@@ -64,7 +64,7 @@ def smoothness(
         num_points: How many points to draw from a sampler.
         key: An int or a JAX key.
         args: Data for the objective.
-        space: None for Euclidean space, or a `Sphere`.
+        space: None for Euclidean space, a space such as `Sphere()` or `Box(0, 1)`, or a tree of those.
 
     >>> smoothness(lambda w: w[0] ** 4 / 4, [[-1.0], [2.0]])
     Smoothness(lipschitz=12.0, hessian_lipschitz=12.0)
@@ -98,7 +98,7 @@ def second_order(
     hessian_lipschitz: float,
     stacked: bool = False,
     args: tuple[Any, ...] = (),
-    space: Space | None = None,
+    space: SpaceLike = None,
 ) -> SecondOrder:
     """Test whether |grad f| <= eps and no eigenvalue of the Hessian lies below -sqrt(rho * eps).
 
@@ -228,7 +228,7 @@ def starts_needed(success_rate: float, *, delta: float) -> int:
 
 
 def _problem_at(
-    objective: Objective, name: str, points: PyTree, args: Any, space: Space | None, finite: bool = True
+    objective: Objective, name: str, points: PyTree, args: Any, space: SpaceLike, finite: bool = True
 ) -> tuple[Problem, np.ndarray]:
     # Zeros stand in for the points while their shapes are checked, if they need not be finite.
     layout, _ = starts.given_points(name, points if finite else jax.tree.map(np.zeros_like, points))

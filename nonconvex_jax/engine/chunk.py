@@ -36,6 +36,7 @@ class Chunk(NamedTuple):
     cloud_radius: Any = None  # If runs may hover. It is zero for those that do not.
     findings: Any = None
     is_stray: Any = None  # At a strict saddle whose stable subspace it did not start on.
+    num_active: Any = None  # From `finish`, on a space with edges.
     twins: Any = None  # Not a column: the runs that have been left on the device, if any.
 
     @property
@@ -60,5 +61,6 @@ class Chunk(NamedTuple):
     def columns(self) -> Columns:
         """A judged chunk, as it is stored."""
         plain = {"params": self.params, "num_steps": self.num_steps, "status": self.status}
-        plain |= {} if self.cloud_radius is None else {"cloud_radius": self.cloud_radius}
+        optional = {"cloud_radius": self.cloud_radius, "num_active": self.num_active}
+        plain |= {name: column for name, column in optional.items() if column is not None}
         return plain | self.findings._asdict() | nested("counters", self.counters)

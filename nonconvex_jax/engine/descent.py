@@ -97,7 +97,7 @@ class Descent:
             after, sampling, point = minibatches.advance(problem, self.method, self.stop, *now)
             is_refused = (after.status == Status.RUNNING) & (after.num_steps == before.num_steps)
             return (after, sampling), Frame(
-                *point, before.num_steps, (before.status == Status.RUNNING) & ~is_refused
+                *point[:3], before.num_steps, (before.status == Status.RUNNING) & ~is_refused
             )
 
         problem, sampling = problem.with_data(run.data), run.sampling

@@ -25,7 +25,8 @@ def diagnose(experiment: Experiment, runs: np.ndarray, ends: np.ndarray, num_ste
 
     def way_since(steps: int) -> np.ndarray:
         shorter = experiment.with_stop(max_steps=max(last - steps, 0), may_settle=False)
-        return ends - stages.descend(shorter, stages.draw(shorter, runs)).on_host().params
+        earlier = stages.descend(shorter, stages.draw(shorter, runs)).on_host().params
+        return experiment.problem.geometry.wrapped(ends - earlier, first=-0.5)
 
     window = min(last, max(2 * (last // 20), 16))
     step, stretch = host_norm(way_since(1)), way_since(window)

@@ -42,7 +42,7 @@ class Pilot:
         self._problem = problem
         self._starts, self._data = take_rows((starts, data), np.isfinite(starts).all(axis=1))
         if not len(self._starts):
-            remedy = "finite starts" + (", none of them zero on a sphere" if problem.space else "")
+            remedy = "finite starts" + (", with a nearest point of the space" * problem.geometry.constrains)
             raise ValueError(f"starts gives only points that are not finite; pass {remedy}.")
 
     @functools.cached_property
@@ -124,7 +124,7 @@ def _fly(problem: Problem, row: Any, vector: jax.Array) -> Flight:
         image = product(old.vector)
         curvature = norm(image)
         new = Flight(
-            *point,
+            *point[:3],
             # A little of the first vector keeps the iteration able to find a direction that grows later.
             vector=unit(unit(image) + 0.02 * unit(vector)),
             curvature=curvature,

@@ -53,7 +53,7 @@ def begin(problem: Problem, method: Method, params: jax.Array, key: jax.Array) -
 
 def advance(problem: Problem, method: Method, stop: Stop, run: Run) -> tuple[Run, Point]:
     """Take one step, unless the run has stopped or stops here. Also returns the point that it was at."""
-    point = problem.evaluate(run.params)
+    point, problem = problem.at(run.params)
     squared = jnp.sum((point.grad * stop.grad_scale) ** 2)
     wanted = method.status(point, run.state, squared <= stop.grad_limit)
     status = jnp.where(

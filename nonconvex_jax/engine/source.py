@@ -72,7 +72,7 @@ class Source:
         inputs = bits
         if self.points is not None:
             inputs = pad_rows(self.points[as_array(ids)], len(bits))
-            if problem.space is None:
+            if not problem.geometry.constrains:
                 return Drawn(transfers.send(inputs), bits, data)
         own, shared = (data, problem.args) if self.reads_data else (None, None)
         arguments = (inputs, own), len(ids), self.sampler, self.key_for(ids), shared

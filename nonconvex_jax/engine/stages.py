@@ -41,7 +41,7 @@ def run_chunk(
     chunk = descend(experiment, chunk, heartbeat)
     chunk = judge(experiment, chunk, uncounted, num_examples)
     chunk = run_on(experiment, chunk, uncounted)
-    return blame_rounding(experiment, chunk, uncounted)
+    return finish(experiment, blame_rounding(experiment, chunk, uncounted))
 
 
 def draw(experiment: Experiment, ids: Ids) -> Chunk:
@@ -126,6 +126,14 @@ def blame_rounding(experiment: Experiment, chunk: Chunk, heartbeat: Heartbeat = 
     reason = chunk.findings.reason.copy()
     reason[rows[is_held]] = Reason.HELD_BY_ROUNDING
     return chunk._replace(findings=chunk.findings._replace(reason=reason))
+
+
+def finish(experiment: Experiment, chunk: Chunk) -> Chunk:
+    """Periodic coordinates are wrapped only now, so that all before sees journeys with no jumps."""
+    geometry = experiment.problem.geometry
+    with np.errstate(invalid="ignore"):
+        num_active = geometry.num_active(chunk.params) if geometry.is_bounded else None
+    return chunk._replace(params=geometry.wrapped(chunk.params), num_active=num_active)
 
 
 def starts(experiment: Experiment, ids: Ids) -> np.ndarray:

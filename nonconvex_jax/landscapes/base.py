@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nonconvex_jax.core.records import PyTree
-from nonconvex_jax.problem.spaces import Space
+from nonconvex_jax.problem.geometry import SpaceLike
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Landscape:
     name: str
     objective: Callable[[PyTree], Any] = dataclasses.field(repr=False)
     starts: Any = dataclasses.field(repr=False)
-    space: Space | None = None
+    space: SpaceLike = None
     method: Any = None
     known: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 

@@ -84,7 +84,7 @@ class Guarded(Watcher):
         params = jnp.where(is_short | jnp.isnan(params), point.params + share * move, params)
         inner = self.inner.braked(inner, is_short)
         counts = state.num_shortened + is_short, state.num_retries
-        return params, GuardState(inner, point.params, point.grad, share, *counts)
+        return params, GuardState(inner, point.params, _whole(point), share, *counts)
 
     def retry(self, point: Point, state: GuardState) -> Retry:
         last = self._last_step(point, state)
@@ -104,7 +104,7 @@ class Guarded(Watcher):
 
     def resume(self, problem: Problem, point: Point, state: GuardState) -> tuple[jax.Array, GuardState]:
         params, state = super().resume(problem, point, state)
-        return params, state._replace(params=params, grad=point.grad)  # A kick is no step to take back.
+        return params, state._replace(params=params, grad=_whole(point))  # A kick is no step to take back.
 
     def counters(self, state: GuardState) -> dict[str, jax.Array]:
         counters = self.inner.counters(state.inner)
@@ -117,8 +117,15 @@ class Guarded(Watcher):
         is_resolved = move > 64 * jnp.maximum(self.rounding, jnp.finfo(moved.dtype).eps * size)
         # In units of the move, whose squares neither overflow nor underflow.
         scale = 1 / jnp.where(move > 0, move, self.length)
-        moved, change = scale * moved, (point.grad - state.grad) * (state.share * self.step_size) * scale
+        moved, change = scale * moved, (_whole(point) - state.grad) * (state.share * self.step_size) * scale
+        if point.held is not None:
+            change = jnp.where(moved == 0, 0, change)
         ratio = jnp.sqrt(jnp.sum(change**2) / jnp.maximum(jnp.sum(moved**2), 1))
         # Within rounding the change is noise, which must not shorten a step that has served so far.
         counts = (jnp.sum(moved * change) > 0) & (is_resolved | (state.share < 1))
         return _LastStep(move, is_resolved, jnp.where(counts, jnp.minimum(ratio, 1e18), 0), size)
+
+
+def _whole(point: Point) -> jax.Array:
+    """The projected gradient jumps at an edge, however short the step."""
+    return point.grad if point.held is None else point.grad + point.held

@@ -68,6 +68,7 @@ def backtrack(
 
     def attempt(search: Search) -> Search:
         trial, slope = propose(search.knobs)
+        trial = problem.within_edges(trial)
         moves = jnp.any(trial != point.params)
         surplus = point.value - problem.value(trial) - slope * norm(trial - point.params)
         doubtful = moves & (jnp.abs(surplus) <= value_rounding(point.value, scale))
@@ -91,9 +92,11 @@ def backtrack(
     return lax.while_loop(lambda search: ~search.done & (search.num_trials < _MAX_TRIALS), attempt, first)
 
 
-def armijo_trial(point: Point, step_size: jax.Array, sufficient: Any) -> tuple[jax.Array, jax.Array]:
+def armijo_trial(
+    problem: Problem, point: Point, step_size: jax.Array, sufficient: Any
+) -> tuple[jax.Array, jax.Array]:
     """A gradient step, and that share of the slope along the move that rounding leaves of it."""
-    trial = point.params - step_size * point.grad
+    trial = problem.within_edges(point.params - step_size * point.grad)
     return trial, sufficient * dot(point.grad, unit(point.params - trial))
 
 
@@ -121,7 +124,7 @@ class Armijo(Method):
         search = backtrack(
             problem,
             point,
-            lambda step_size: armijo_trial(point, step_size, self.sufficient),
+            lambda step_size: armijo_trial(problem, point, step_size, self.sufficient),
             lambda step_size: step_size * self.shrink,
             state.step_size,
             state.costs,

@@ -44,7 +44,7 @@ class NegativeCurvatureDescent(SecondOrder):
 
         def propose(estimates: Estimates) -> tuple[jax.Array, jax.Array]:
             length, fall = bend.cubic_step(point.grad, estimates.rho)
-            trial, gradient_fall = armijo_trial(point, estimates.step_size, 0.5)
+            trial, gradient_fall = armijo_trial(problem, point, estimates.step_size, 0.5)
             chosen = bends(estimates)
             trial = jnp.where(chosen, point.params + length * bend.direction, trial)
             return trial, jnp.where(chosen, fall, gradient_fall)

@@ -22,8 +22,8 @@ class TheoremPGD(PerturbedGD):
         return self.constants
 
     def tuned(self, problem: Problem, scales: Scales, grad_tol: float | None) -> Method:
-        layout, space = problem.layout, problem.space
-        dim = layout.size if space is None else space.dimension(layout.example())
+        layout = problem.layout
+        dim = layout.size - problem.geometry.num_normals
         method = PerturbedGD(**pgd_settings(**self.constants, dim=dim)._asdict(), tries=1)
         eps, c, gap = (self.constants[name] for name in ("eps", "c", "gap"))
         if method.wait > np.iinfo(np.int32).max:

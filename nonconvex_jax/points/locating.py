@@ -16,9 +16,13 @@ from nonconvex_jax.linalg.vectors import host_norm
 from nonconvex_jax.points import polishing
 from nonconvex_jax.points.matching import Ends, match
 from nonconvex_jax.points.table import Located, PointTable, merge, relabel
-from nonconvex_jax.verdicts import Context, lengths
+from nonconvex_jax.problem.geometry import Geometry
+from nonconvex_jax.verdicts import Context, edges, lengths
 from nonconvex_jax.verdicts.region import Region
 from nonconvex_jax.verdicts.smoothness import NEAR
+
+# Where periodic coordinates are cut while points are compared, in periods. Critical points favour round ones.
+_SEAM = -1 / np.pi
 
 
 @np.errstate(all="ignore")
@@ -27,12 +31,16 @@ def locate(
     context: Context, x: np.ndarray, findings: Findings, starts: Callable[[np.ndarray], np.ndarray]
 ) -> Located:
     """Locate the runs that ended at the rows of `x`. `starts` gives the starts of some of those rows."""
+    geometry = context.problem.geometry
+    x = geometry.wrapped(x, _SEAM)
     ends = Ends.of(x, findings)
 
     def describe(runs: np.ndarray) -> PointTable:
         region = _region(context, x[runs], starts(runs), take_rows(findings, runs))
         table = polishing.describe(region, context.model_type, findings.nullity[runs] > 0)
         found = take_rows(findings, runs)
+        table = _within_edges(region, table) if geometry.is_bounded else table
+        table = table._replace(x=geometry.wrapped(table.x, _SEAM))
         return table._replace(
             outcome=found.outcome, num_negative=found.index, nullity=found.nullity,
             counts_are_bounds=found.counts_are_bounds, first_run=runs,
@@ -53,7 +61,25 @@ def locate(
         left, sample_size = left[labels[left] < 0], 4 * sample_size
     runs = np.flatnonzero(labels >= 0)
     np.minimum.at(table.first_run, labels[runs], runs)
-    return Located(table._replace(num_runs=np.bincount(labels[runs], minlength=len(table.x))), labels)
+    table = table._replace(num_runs=np.bincount(labels[runs], minlength=len(table.x)))
+    return Located(table if geometry.periods is None else _in_first_period(geometry, table), labels)
+
+
+def _within_edges(region: Region, table: PointTable) -> PointTable:
+    """Newton's method may have stepped over a bound that was lifted. A vertex has no eigenvalues."""
+    geometry = region.problem.geometry
+    x, none = np.clip(table.x, *geometry.bounds), edges.num_free(geometry, edges.sides(region)) == 0
+    lowest, highest = (np.where(none, np.nan, x) for x in (table.min_eigenvalue, table.max_eigenvalue))
+    radius = table.radius + 2 * host_norm(x - table.x)
+    return table._replace(x=x, radius=radius, min_eigenvalue=lowest, max_eigenvalue=highest)
+
+
+def _in_first_period(geometry: Geometry, table: PointTable) -> PointTable:
+    """A coordinate that may be zero is, so that no other table has it at the far end of the period."""
+    x = geometry.wrapped(table.x)
+    gap = geometry.periods - x
+    gap = np.where((geometry.periods != 0) & (gap <= 2 * table.radius[:, None]), gap, 0)
+    return table._replace(x=np.where(gap > 0, 0, x), radius=table.radius + host_norm(gap))
 
 
 def _region(context: Context, x: np.ndarray, starts: np.ndarray, findings: Findings) -> Region:

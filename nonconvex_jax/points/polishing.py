@@ -120,6 +120,6 @@ def _explore(
 
 def _highest(model: Model) -> np.ndarray:
     region = model.region
-    if region.problem.space is not None:  # Its normal directions must leave the top of the spectrum.
+    if region.problem.geometry.constrains:  # Its normal directions must leave the top of the spectrum.
         model = type(model)(dataclasses.replace(region, stiffness=-region.stiffness))
     return model.extreme_eigenvalue(-1)

@@ -14,9 +14,9 @@ from nonconvex_jax.core import checks
 from nonconvex_jax.core.records import PyTree
 from nonconvex_jax.problem.batches import Batches
 from nonconvex_jax.problem.data import Arguments, is_data
+from nonconvex_jax.problem.geometry import Geometry, SpaceLike
 from nonconvex_jax.problem.layout import Layout
 from nonconvex_jax.problem.problem import Problem
-from nonconvex_jax.problem.spaces import Space
 from nonconvex_jax.problem.tracing import Traced, trace
 
 Objective = Callable[..., Any]
@@ -29,7 +29,7 @@ class Definition:
     objective: Objective
     layout: Layout
     args: tuple[Any, ...] | Arguments = ()
-    space: Space | None = None
+    space: SpaceLike = None
     has_aux: bool = False
     by_differences: bool = False
 
@@ -42,14 +42,6 @@ class Definition:
             object.__setattr__(self, "args", Arguments(self.args))
         if not isinstance(self.has_aux, bool | np.bool_):
             raise TypeError(f"has_aux is {reprlib.repr(self.has_aux)}; pass True or False.")
-        if self.space is None:
-            return
-        if isinstance(self.space, type) or not isinstance(self.space, Space):
-            raise TypeError(f"space is {self.space!r}; pass None, Sphere() or Sphere(axis=-1).")
-        if self.space.dimension(self.layout.example()) < 1:
-            raise ValueError(
-                f"space is {self.space}, which leaves these parameters no way to move; pass more."
-            )
 
     @property
     def arguments(self) -> Arguments:
@@ -58,9 +50,9 @@ class Definition:
 
     @functools.cached_property
     def problem(self) -> Problem:
-        arguments = self.arguments
+        arguments, geometry = self.arguments, Geometry.of(self.space, self.layout)
         return Problem(
-            self._traced_value(arguments.examples), arguments.arrays, self.layout, self.space,
+            self._traced_value(arguments.examples), arguments.arrays, self.layout, geometry,
             by_differences=self.by_differences, own_types=tuple(arguments.own_types), batches=self._batches(),
         )  # fmt: skip
 

@@ -12,10 +12,12 @@ import numpy as np
 from nonconvex_jax.core import checks
 from nonconvex_jax.core.hints import reused
 from nonconvex_jax.core.records import pytree, static
+from nonconvex_jax.problem import faces
 from nonconvex_jax.problem.batches import Batches
 from nonconvex_jax.problem.data import filled
+from nonconvex_jax.problem.faces import Face
+from nonconvex_jax.problem.geometry import Geometry
 from nonconvex_jax.problem.layout import Layout
-from nonconvex_jax.problem.spaces import Space
 from nonconvex_jax.problem.tracing import Traced, trace
 
 Linear = Callable[[jax.Array], jax.Array]
@@ -29,7 +31,8 @@ class Point(NamedTuple):
 
     params: jax.Array
     value: jax.Array
-    grad: jax.Array
+    grad: jax.Array  # On a space with edges, it is projected on the directions that they allow.
+    held: Any = None  # What that projection took away.
 
 
 @pytree
@@ -39,14 +42,19 @@ class Problem:
     On the space, F's gradient is the Riemannian one. So is its Hessian at a critical point, except for a
     false zero in each normal direction. A positive `stiffness` replaces those zeros by that number.
 
+    A space with edges is smooth only on each `face`. With none set, or a closed one, derivatives are taken on
+    the face that steepest descent keeps to.
+
     Where runs have data of their own, `args` has gaps, and only the result of `with_data` can be evaluated.
     """
 
     objective: Traced
     args: list[Any]
     layout: Layout = static()
-    space: Space | None = static()
+    geometry: Geometry = static()
     stiffness: Any = None
+    face: Face | None = None
+    face_columns: int = static(default=0)  # How many of a run's own arrays, at the end, make up its face.
     by_differences: bool = static(default=False)  # Whether Hessian products come from gradients alone.
     own_types: tuple[jax.ShapeDtypeStruct, ...] = static(default=())  # Of the arrays that fill the gaps.
     batches: Batches | None = None
@@ -66,7 +74,26 @@ class Problem:
 
     def with_data(self, own: Sequence[Any] | None) -> "Problem":
         """One run's problem."""
-        return dataclasses.replace(self, args=filled(self.args, own), own_types=()) if own else self
+        if not own:
+            return self
+        count = len(own) - self.face_columns
+        face = Face(*own[count:]) if self.face_columns else self.face
+        args = filled(self.args, own[:count])
+        return dataclasses.replace(self, args=args, own_types=(), face=face, face_columns=0)
+
+    def on_face(self, face: Face) -> "Problem":
+        return dataclasses.replace(self, face=face)
+
+    def with_own_faces(self, columns: Sequence[Any]) -> "Problem":
+        """Each run is to bring a face among its data, with arrays like a row of each of those."""
+        types = tuple(jax.ShapeDtypeStruct((self.layout.size,), column.dtype) for column in columns)
+        others = self.own_types[: len(self.own_types) - self.face_columns]
+        return dataclasses.replace(self, own_types=others + types, face_columns=len(types))
+
+    @property
+    def has_own_data(self) -> bool:
+        """Whether each run has a landscape of its own."""
+        return len(self.own_types) > self.face_columns
 
     def with_blank_data(self) -> "Problem":
         """For a trace, in which the numbers do not matter."""
@@ -91,30 +118,60 @@ class Problem:
 
     def without_objective(self) -> "Problem":
         """For a kernel that needs only the layout and the space, and so compiles once for all objectives."""
-        return dataclasses.replace(self, objective=_no_objective(), args=[], own_types=(), batches=None)
+        return dataclasses.replace(
+            self, objective=_no_objective(), args=[], own_types=(), face_columns=0, batches=None
+        )
 
     def nearest(self, params: jax.Array) -> jax.Array:
-        """The nearest point of the space."""
-        if self.space is None:
-            return params
-        return self.layout.flatten(self.space.nearest(self.layout.unflatten(params)))
+        """The nearest point of the space, or of the face."""
+        if self.face is not None:
+            return self.face.nearest(self.geometry, params)
+        return self.geometry.nearest(params, self.geometry.limits() if self.geometry.is_bounded else None)
+
+    def within_edges(self, params: jax.Array) -> jax.Array:
+        """`nearest` if the space has edges, which can cut a move short; and otherwise no work."""
+        return self.nearest(params) if self.geometry.is_bounded else params
 
     def value(self, params: jax.Array) -> jax.Array:
         nearest = self.nearest(params)
-        value = jnp.asarray(self.objective(self.layout.unflatten(nearest), self.args), self.layout.dtype)
-        if self.space is None or self.stiffness is None:
+        point = nearest if self.face is None else self.face.unfolded(self.geometry, nearest)
+        value = jnp.asarray(self.objective(self.layout.unflatten(point), self.args), self.layout.dtype)
+        if not self.geometry.constrains or self.stiffness is None:
             return value
         return value + self.stiffness / 2 * jnp.sum((params - nearest) ** 2)
 
     def evaluate(self, params: jax.Array) -> Point:
+        if not self.is_smooth:
+            return self.at(self.nearest(params))[0]._replace(params=params)
         value, grad = jax.value_and_grad(self.value)(params)
         return Point(params, value, reused(grad))
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether no edge of the space can be met."""
+        return not self.geometry.is_bounded or (self.face is not None and not self.face.is_closed)
+
+    def at(self, params: jax.Array, is_closed: bool = True) -> tuple[Point, "Problem"]:
+        """A point of the space, and the problem on the face that steepest descent from there keeps to."""
+        if self.is_smooth:
+            return self.evaluate(params), self
+        raw, (low, high) = self.on_face(Face()).evaluate(params), self.geometry.limits()
+        touches = (params >= high).astype(np.int8) - (params <= low)
+        side, grad = reused(faces.blocked(self.geometry, raw.grad, touches))
+        return Point(params, raw.value, grad, raw.grad - grad), self.on_face(Face(side, is_closed=is_closed))
+
+    def smooth_at(self, params: jax.Array) -> "Problem":
+        return self if self.is_smooth else self.at(params, is_closed=False)[1]
 
     def linearize(self, params: jax.Array, span: Any = 0) -> tuple[Point, Linear]:
         """The point, and the function that multiplies by the Hessian there.
 
         `span` is the size of the landscape's features, if that is known. Only differences need it.
         """
+        if not self.is_smooth:
+            nearest = self.nearest(params)
+            point, product = self.smooth_at(nearest).linearize(nearest, span)
+            return point._replace(params=params), product
         if self.by_differences:
             return self.evaluate(params), functools.partial(self._difference, params, span)
 
@@ -145,8 +202,9 @@ class Problem:
         Away from a critical point the Hessian of F also couples normal directions to the gradient, which
         would pass for negative curvature.
         """
-        point, product = self.linearize(params)
-        tangent = jax.linearize(self.nearest, params)[1]
+        smooth = self.smooth_at(params)
+        point, product = smooth.linearize(params)
+        tangent = jax.linearize(smooth.nearest, params)[1]
         return point, tangent, lambda vector: tangent(product(tangent(vector)))
 
     @property

@@ -13,7 +13,7 @@ from scipy import special
 
 from nonconvex_jax.core import checks
 from nonconvex_jax.core.records import PyTree
-from nonconvex_jax.problem.layout import Layout, as_arrays
+from nonconvex_jax.problem.layout import Layout, as_arrays, per_coordinate
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -184,19 +184,7 @@ def _example(like: PyTree) -> PyTree:
 
 
 def _per_coordinate(name: str, value: PyTree, like: PyTree) -> np.ndarray:
-    structure: Any
-    leaves, structure = jax.tree.flatten(like)
-    parts, own_structure = jax.tree.flatten(as_arrays(name, value))
-    try:
-        whole = jax.tree_util.treedef_is_leaf(own_structure)
-        parts = parts * len(leaves) if whole else structure.flatten_up_to(value)
-        spread = [np.broadcast_to(np.asarray(p, float), x.shape) for p, x in zip(parts, leaves, strict=True)]
-    except ValueError:
-        raise ValueError(
-            f"{name} is {reprlib.repr(value)}, which does not fit the shapes {[x.shape for x in leaves]}; "
-            "pass a number, or arrays shaped like the parameters."
-        ) from None
-    flat = np.concatenate([part.ravel() for part in spread])
+    flat = per_coordinate(name, value, Layout.of("like", like), is_place=name in ("mean", "center"))
     if not np.isfinite(flat).all():
         raise ValueError(f"{name} is {reprlib.repr(value)}; pass finite numbers.")
     return flat

@@ -32,7 +32,7 @@ class _Wide(Problem):
         return self._widened(lambda narrow, x: narrow.evaluate(x), params)
 
     def linearize(self, params: jax.Array, span: Any = 0) -> tuple[Point, Linear]:
-        if self.by_differences:
+        if self.by_differences or not self.is_smooth:
             return super().linearize(params, span)
         return self.evaluate(params), lambda vector: self._widened(
             lambda narrow, x, v: narrow.linearize(x)[1](v), params, vector

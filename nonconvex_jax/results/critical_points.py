@@ -260,7 +260,8 @@ def _cells(point: CriticalPoint, value_error: float, is_bound: bool) -> list[str
 
 
 def _place(point: CriticalPoint, radius: float) -> str:
-    numbers = (number for leaf in jax.tree.leaves(point.params) for number in np.ravel(leaf))
+    leaves = map(np.ravel, jax.tree.leaves(point.params))
+    numbers = (number for leaf in leaves for number in leaf.view(leaf.real.dtype))
     return f"({', '.join(_significant(number, radius, 5) for number in numbers)})"
 
 

@@ -34,6 +34,7 @@ class Verdict:
     direction: PyTree | None = dataclasses.field(repr=False)
     aux: PyTree = dataclasses.field(default=None, repr=False)
     lower_point: PyTree | None = dataclasses.field(default=None, repr=False)
+    num_active: int = 0
 
     def __str__(self) -> str:
         text = _describe(self)
@@ -77,6 +78,7 @@ class Result:
     history: History | None = dataclasses.field(default=None, repr=False)
     aux: PyTree = dataclasses.field(default=None, repr=False)
     cloud_radius: float = 0.0
+    num_active: int = 0
 
     def __str__(self) -> str:
         stop = f"{self.settings.method} {self.status.description} after {self.num_steps:,} steps"
@@ -92,4 +94,5 @@ def _describe(point: Verdict | Result) -> str:
     if point.outcome < Outcome.UNDECIDED:
         bound = "at least " * point.counts_are_bounds
         numbers += f", index {bound}{point.index}, nullity {bound}{point.nullity}"
+    numbers += f", num_active {point.num_active}" * (point.num_active > 0)
     return f"{point.outcome.name.lower().replace('_', ' ')}: {point.reason.description}\n{numbers}"

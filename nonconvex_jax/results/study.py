@@ -53,6 +53,7 @@ class Study(tables.Shown):
         located: What `locate` found earlier, in a study that was loaded.
         trouble: The same for why runs did not converge.
         clouds: `cloud_radius`, if the method or the data let runs hover.
+        active: `num_active`, if the space has edges.
     """
 
     params: PyTree
@@ -73,6 +74,7 @@ class Study(tables.Shown):
     located: Located | None = None
     trouble: Trouble = Trouble.UNKNOWN
     clouds: np.ndarray | None = None
+    active: np.ndarray | None = None
 
     @functools.cached_property
     def outcome(self) -> np.ndarray:
@@ -85,14 +87,24 @@ class Study(tables.Shown):
         return np.zeros_like(self.value) if self.clouds is None else self.clouds
 
     @property
+    def num_active(self) -> np.ndarray:
+        """The number of coordinates that are on a bound at each end point."""
+        return np.zeros_like(self.index) if self.active is None else self.active
+
+    @property
+    def _optional_columns(self) -> Columns:
+        columns = {"cloud_radius": self.clouds, "num_active": self.active}
+        return {name: column for name, column in columns.items() if column is not None}
+
+    @property
     def num_starts(self) -> int:
         return len(self.value)
 
     @property
     def layout(self) -> Layout:
         """Converts between the user's tree and flat rows."""
-        leaves, structure = jax.tree.flatten(self.params)
-        return Layout(structure, tuple(leaf.shape[1:] for leaf in leaves), leaves[0].dtype)
+        dtype = jax.tree.leaves(self.params)[0].real.dtype  # Whatever JAX's settings are now.
+        return dataclasses.replace(Layout.of("params", self.params, stacked=True), dtype=dtype)
 
     @property
     def schema(self) -> Schema:
@@ -145,7 +157,7 @@ class Study(tables.Shown):
             reason=reason,
             settings=self.settings,
             aux=aux,
-            cloud_radius=0.0 if self.clouds is None else self.clouds[run].item(),
+            **{name: column[run].item() for name, column in self._optional_columns.items()},
             **numbers,
         )
 
@@ -324,7 +336,7 @@ class Study(tables.Shown):
         arrays |= nested(
             "aux", {str(position): leaf for position, leaf in enumerate(jax.tree.leaves(self.aux))}
         )
-        arrays |= {} if self.clouds is None else {"cloud_radius": self.clouds}
+        arrays |= self._optional_columns
         return take_rows(arrays, runs) | {"params": self.layout.flatten_rows(take_rows(self.params, runs))}
 
     @classmethod
@@ -342,6 +354,7 @@ class Study(tables.Shown):
             located=Located(PointTable(**table), columns["labels"]) if "labels" in columns else None,
             trouble=Trouble(int(columns.get("trouble", 0))),
             clouds=columns.get("cloud_radius"),
+            active=columns.get("num_active"),
         )
 
     def to_dataframe(self, params: bool = False) -> Any:
@@ -352,7 +365,7 @@ class Study(tables.Shown):
         scalars = jax.tree.map(lambda leaf: leaf if leaf.ndim == 1 else None, self.aux)
         columns = (
             {name: getattr(self, name) for name in frames.FIELDS}
-            | ({} if self.clouds is None else {"cloud_radius": self.clouds})
+            | self._optional_columns
             | self.counters
             | frames.entries("aux", scalars)
         )

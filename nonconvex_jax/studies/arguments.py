@@ -16,8 +16,8 @@ from nonconvex_jax.landscapes import Landscape
 from nonconvex_jax.methods import Method, MethodLike, as_method, gd
 from nonconvex_jax.problem import Definition, Objective
 from nonconvex_jax.problem.data import Arguments
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.problem.layout import Layout
-from nonconvex_jax.problem.spaces import Space
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def make_request(
     key: Any,
     args: Any,
     has_aux: bool,
-    space: Space | None,
+    space: SpaceLike,
     grad_tol: float | None,
     max_steps: int,
     length_scale: float | None,
@@ -67,7 +67,7 @@ def make_request(
     )
 
 
-def define(objective: Objective, layout: Layout, args: Any, space: Space | None, has_aux: bool) -> Definition:
+def define(objective: Objective, layout: Layout, args: Any, space: SpaceLike, has_aux: bool) -> Definition:
     """Trace an objective that is to be judged."""
     args = jax.tree.map(checks.off_mesh, args)
     definition = Definition(objective, layout, args, space_of(objective, space), has_aux)
@@ -83,7 +83,7 @@ def method_of(objective: Objective, method: MethodLike | None) -> Method:
     return as_method(gd() if method is None else method)
 
 
-def space_of(objective: Objective, space: Space | None) -> Space | None:
+def space_of(objective: Objective, space: SpaceLike) -> SpaceLike:
     return objective.space if isinstance(objective, Landscape) and space is None else space
 
 

@@ -16,7 +16,7 @@ from nonconvex_jax.engine import audit
 from nonconvex_jax.engine.fallback import with_fallback
 from nonconvex_jax.linalg.vectors import host_unit
 from nonconvex_jax.problem import Objective, Problem
-from nonconvex_jax.problem.spaces import Space
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.problem.starts import given_points, stack_of_one
 from nonconvex_jax.results.single import Verdict
 from nonconvex_jax.studies.arguments import define
@@ -29,7 +29,7 @@ def classify(
     *,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
     length_scale: float | None = None,
     backend: str = "auto",
 ) -> Verdict:
@@ -40,7 +40,7 @@ def classify(
         params: The point. On a space, the nearest point of that space is judged.
         args: Data for the objective.
         has_aux: Whether the objective returns `(value, aux)`. The verdict then holds `aux`.
-        space: None for Euclidean space, or a `Sphere`.
+        space: None for Euclidean space, a space such as `Sphere()` or `Box(0, 1)`, or a tree of those.
         length_scale: The size of the landscape's features. The point must lie within a hundredth of this
             from a critical point. By default max(|params|, 1), or less if the objective bends much sooner.
         backend: As for `run_study`, but "auto" means "vmap".
@@ -70,18 +70,18 @@ def classify(
 
 
 def _on_space(problem: Problem, row: np.ndarray) -> np.ndarray:
-    if problem.space is None:
+    if not problem.geometry.constrains:
         return row
     row = np.asarray(problem.nearest(jnp.asarray(row[0])))[None]
     if not np.isfinite(row).all():
-        raise ValueError(f"params has no nearest point on {problem.space}; pass nonzero vectors.")
+        raise ValueError("params has no nearest point of the space; pass nonzero vectors, of full rank.")
     return row
 
 
 def _verdict(context: verdicts.Context, row: np.ndarray, aux: PyTree) -> Verdict:
     layout, (evidence, lower) = context.problem.layout, verdicts.judge_point(context, row)
     findings = findings_of(evidence, layout.dtype)
-    reason = Reason(findings.reason[0])
+    reason, geometry = Reason(findings.reason[0]), context.problem.geometry
     is_saddle = reason.outcome in (Outcome.STRICT_SADDLE, Outcome.DEGENERATE_SADDLE)
     direction, lower = host_unit(evidence.descent).astype(layout.dtype), lower.astype(layout.dtype)
     return Verdict(
@@ -89,7 +89,10 @@ def _verdict(context: verdicts.Context, row: np.ndarray, aux: PyTree) -> Verdict
         reason=reason,
         failure_probability=context.failure_probability,
         direction=layout.unflatten(direction[0]) if is_saddle else None,
-        lower_point=layout.unflatten(_on_space(context.problem, lower)[0]) if is_saddle else None,
+        lower_point=layout.unflatten(geometry.wrapped(_on_space(context.problem, lower))[0])
+        if is_saddle
+        else None,
         aux=aux,
+        num_active=int(geometry.num_active(row)[0]) if geometry.is_bounded else 0,
         **{name: getattr(findings, name)[0].item() for name in Findings._fields[1:]},
     )

@@ -9,7 +9,7 @@ from typing import Any
 from nonconvex_jax.engine.preparing import check_method
 from nonconvex_jax.methods import MethodLike
 from nonconvex_jax.problem import Objective
-from nonconvex_jax.problem.spaces import Space
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.results.comparison import Comparison
 from nonconvex_jax.studies.arguments import make_request, method_of, on_devices
 from nonconvex_jax.studies.driver.loop import run_request
@@ -25,7 +25,7 @@ def compare(
     key: Any = 0,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
     grad_tol: float | None = None,
     max_steps: int = 10_000,
     progress: bool | None = None,

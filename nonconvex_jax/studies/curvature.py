@@ -10,8 +10,8 @@ from nonconvex_jax.core import checks
 from nonconvex_jax.core.records import PyTree
 from nonconvex_jax.linalg.hessian import lowest_eigenpair
 from nonconvex_jax.problem import Definition, Objective, Problem
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.problem.layout import Layout, as_arrays
-from nonconvex_jax.problem.spaces import Space
 from nonconvex_jax.problem.starts import given_points, stack_of_one
 from nonconvex_jax.studies.arguments import define, space_of
 from nonconvex_jax.verdicts import spectrum
@@ -24,7 +24,7 @@ def hvp(
     *,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
 ) -> PyTree:
     """The Hessian at `params` times `vector`, which is shaped like `params`. Usable under `jit` and `vmap`.
 
@@ -53,7 +53,7 @@ def min_eigenpair(
     *,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
 ) -> Eigenpair:
     """The Hessian's lowest eigenvalue and a unit eigenvector. Usable under `jit` and `vmap`.
 
@@ -78,7 +78,7 @@ def eigenvalues(
     which: Literal["lowest", "highest"] = "lowest",
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
 ) -> np.ndarray:
     """The eigenvalues of the Hessian at `params`, rising, each as often as it occurs.
 
@@ -98,7 +98,7 @@ def eigenvalues(
 
 
 def _problem_at(
-    objective: Objective, params: PyTree, args: Any, space: Space | None, has_aux: bool
+    objective: Objective, params: PyTree, args: Any, space: SpaceLike, has_aux: bool
 ) -> tuple[Problem, jax.Array]:
     params = as_arrays("params", params)
     layout = Layout.of("params", params)

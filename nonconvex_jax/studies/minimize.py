@@ -7,7 +7,7 @@ from nonconvex_jax.backends import settings
 from nonconvex_jax.core.records import PyTree
 from nonconvex_jax.methods import MethodLike
 from nonconvex_jax.problem import Objective
-from nonconvex_jax.problem.spaces import Space
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.problem.starts import given_points, stack_of_one
 from nonconvex_jax.results.single import Result
 from nonconvex_jax.studies.arguments import make_request
@@ -24,7 +24,7 @@ def minimize(
     key: Any = 0,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
     grad_tol: float | None = None,
     max_steps: int = 10_000,
     length_scale: float | None = None,

@@ -17,8 +17,8 @@ from nonconvex_jax.engine.preparing import prepare
 from nonconvex_jax.methods import MethodLike
 from nonconvex_jax.problem import Objective
 from nonconvex_jax.problem.data import Arguments
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.problem.layout import Layout
-from nonconvex_jax.problem.spaces import Space
 from nonconvex_jax.problem.starts import Sampler, is_drawn
 from nonconvex_jax.rare import estimating, inspection
 from nonconvex_jax.rare.events import Event, LowScore, RunEnd, SaddleStop, check_score
@@ -43,7 +43,7 @@ def rare_rate(
     key: Any = 0,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
     max_steps: int = 10_000,
     score: Callable[[RunEnd], Any] | None = None,
     threshold: float | None = None,

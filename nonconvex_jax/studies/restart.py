@@ -13,8 +13,8 @@ from nonconvex_jax.core.records import PyTree, put_rows
 from nonconvex_jax.engine.source import make_source
 from nonconvex_jax.methods import MethodLike
 from nonconvex_jax.problem import Objective
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.problem.layout import Layout
-from nonconvex_jax.problem.spaces import Space
 from nonconvex_jax.problem.starts import given_points, is_drawn, stack_of_one
 from nonconvex_jax.results.single import Result
 from nonconvex_jax.results.study import Study
@@ -34,7 +34,7 @@ def restart(
     key: Any = 0,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
     grad_tol: float | None = None,
     max_steps: int = 10_000,
     progress: bool | None = None,
@@ -70,7 +70,7 @@ def restart_study(
     key: Any = 0,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
     grad_tol: float | None = None,
     max_steps: int = 10_000,
     progress: bool | None = None,

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from nonconvex_jax.core import checks
 from nonconvex_jax.methods import MethodLike
 from nonconvex_jax.problem import Objective
-from nonconvex_jax.problem.spaces import Space
+from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.results.study import Study
 from nonconvex_jax.results.summary import Summary
 from nonconvex_jax.studies.arguments import make_request, on_devices
@@ -22,7 +22,7 @@ class _Options(TypedDict, total=False):
     key: Any
     args: tuple[Any, ...]
     has_aux: bool
-    space: Space | None
+    space: SpaceLike
     grad_tol: float | None
     max_steps: int
     progress: bool | None
@@ -62,7 +62,7 @@ def run_study(
     key: Any = 0,
     args: tuple[Any, ...] = (),
     has_aux: bool = False,
-    space: Space | None = None,
+    space: SpaceLike = None,
     grad_tol: float | None = None,
     max_steps: int = 10_000,
     progress: bool | None = None,
@@ -86,7 +86,7 @@ def run_study(
         args: Data for the objective, which is traced.
         has_aux: Whether the objective returns `(value, aux)`, as for `jax.grad`. `Study.aux` then holds
             `aux` at each end point.
-        space: None for Euclidean space, or a `Sphere`.
+        space: None for Euclidean space, a space such as `Sphere()` or `Box(0, 1)`, or a tree of those.
         grad_tol: Stop at the first iterate whose gradient norm is at most this. With None, go on to working
             precision, and count a saddle only if the run is still there when it can move no more.
         max_steps: The most updates that a run may make.

@@ -2,8 +2,8 @@
 
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.ends import judge_ends, lower_point_beside
-from nonconvex_jax.verdicts.examining import judge_point
 from nonconvex_jax.verdicts.hovering import Cloud, judge_clouds, judge_last_iterates
+from nonconvex_jax.verdicts.rule import judge_point
 from nonconvex_jax.verdicts.screening import Journeys, screen
 
 __all__ = [

@@ -10,6 +10,7 @@ from nonconvex_jax.backends import REFERENCE, devices
 from nonconvex_jax.core.records import slices
 from nonconvex_jax.linalg.lanczos import FAILURE_PROBABILITY
 from nonconvex_jax.problem import Problem, widening
+from nonconvex_jax.verdicts import edges
 from nonconvex_jax.verdicts.inverses import EXACT_LIMIT, is_dense
 from nonconvex_jax.verdicts.krylov import KrylovModel
 from nonconvex_jax.verdicts.quadratic import DenseModel, Model
@@ -77,7 +78,13 @@ class Context:
         return dataclasses.replace(self, problem=there.problem, beside_host=there.beside_host)
 
     def region(self, x: np.ndarray, length: Any, data: Any = None) -> Region:
-        return Region.around(self.host_problem, x.astype(float), length, data, self.heartbeat)
+        """On a space with edges, each point is on the face that it suggests."""
+        problem, x = self.host_problem, x.astype(float)
+        if not (problem.geometry.is_bounded and len(x)):
+            return Region.around(problem, x, length, data, self.heartbeat)
+        bare = Region.at(problem, x, data).with_length(np.full(len(x), length, float))
+        bare = dataclasses.replace(bare, heartbeat=self.heartbeat)
+        return edges.on_faces(bare, edges.holds_at(bare).side)
 
     def batches(self, count: int) -> list[slice]:
         """That many points, in groups whose models fit in memory together."""

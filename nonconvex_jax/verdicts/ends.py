@@ -12,7 +12,7 @@ from nonconvex_jax.core.codes import Outcome, Reason
 from nonconvex_jax.core.findings import Findings
 from nonconvex_jax.core.records import put_rows, take_rows, writable
 from nonconvex_jax.linalg.vectors import host_norm, host_unit
-from nonconvex_jax.verdicts import examining, flight, lengths, quick, units
+from nonconvex_jax.verdicts import edges, examining, flight, lengths, quick, rule, units
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.decision import Evidence, decide, findings_of, outcome
 from nonconvex_jax.verdicts.evidence import Demands
@@ -60,7 +60,7 @@ def lower_point_beside(context: Context, run: Journeys) -> np.ndarray:
     """For one run, a point lower than its end if that is a saddle, or else NaN."""
     seen = transfers.fetch(screen(context, run, 1), 1)
     region = _region(context, run, seen)
-    return examining.lower_point(region, _evidence(context, region, run, seen))[0]
+    return rule.lower_point(region, _evidence(context, region, run, seen))[0]
 
 
 def _uncertified(context: Context, runs: Journeys, seen: Screened, found: Findings) -> np.ndarray:
@@ -122,7 +122,8 @@ def _judge_by_rule(context: Context, runs: Journeys, seen: Screened) -> Judged:
             evidence.is_near[rows] = _draws_in(
                 context, region[rows], *take_rows((runs.visits, evidence), rows)
             )
-    is_stray = outcome(evidence) == Outcome.STRICT_SADDLE
+    # A projection can put a run on a saddle exactly, with no help from rounding.
+    is_stray = (outcome(evidence) == Outcome.STRICT_SADDLE) & (not context.problem.geometry.is_bounded)
     first_grad = region[is_stray].moved_to(runs.start[is_stray]).sample().grad[:, 0]
     overlap = inner(host_unit(first_grad), host_unit(evidence.descent[is_stray]))
     is_stray[is_stray] = np.abs(overlap) > 100 * region.layout.eps
@@ -185,11 +186,11 @@ def _evidence(context: Context, region: Region, runs: Journeys, seen: Screened) 
 def _examine_once_each(context: Context, region: Region, seen: Screened, demands: Demands) -> Evidence:
     """Runs that end at the same point share one verdict."""
     if seen.certificate is None:
-        return examining.examine(context, region, demands, is_bare=False)
+        return rule.examine(context, region, demands, is_bare=False)
     leaders = leader_of = np.arange(len(region))
-    if len(region) >= _MIN_TO_SHARE and region.data is None:
+    if len(region) >= _MIN_TO_SHARE and not region.problem.has_own_data:
         leaders, leader_of = _twins(region, seen.certificate, demands)
-    shared = examining.examine(context, region[leaders], take_rows(demands, leaders), is_bare=False)
+    shared = rule.examine(context, region[leaders], take_rows(demands, leaders), is_bare=False)
     return take_rows(shared, leader_of)._replace(
         value=seen.certificate.value, grad_norm=seen.certificate.grad_norm
     )
@@ -222,6 +223,7 @@ def _twins(region: Region, certificate: quick.Certificate, demands: Demands) -> 
     # A coordinate on a much smaller scale than the rest has smaller cells.
     own = np.where(demands.journey > 0, 2.0 ** (bins(demands.journey, 1) - 8), np.inf)
     place = np.round(region.x / np.minimum(cell[:, None], own))
+    traits += [edges.sides(region)] if region.problem.face_columns else []
     keys = np.column_stack([place, *traits]) + 0.0  # Adding zero turns -0 into 0.
     _, leaders, leader_of = np.unique(
         keys.view(f"V{keys[0].nbytes}")[:, 0], return_index=True, return_inverse=True

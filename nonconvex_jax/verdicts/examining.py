@@ -1,4 +1,4 @@
-"""The full rule on any number of points: the evidence, gathered again where another look may tell more."""
+"""The full rule where all is smooth: the evidence, gathered again where another look may tell more."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from nonconvex_jax.backends import devices
-from nonconvex_jax.core import blas
 from nonconvex_jax.core.codes import Outcome, Reason
 from nonconvex_jax.core.records import join_rows, put_rows, take_rows
 from nonconvex_jax.problem import Problem
@@ -18,33 +17,8 @@ from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.decision import Evidence, decide, is_by_curvature, outcome
 from nonconvex_jax.verdicts.evidence import Demands, gather
 from nonconvex_jax.verdicts.region import Region
-from nonconvex_jax.verdicts.smoothness import TIGHT
 
-_CLEARLY = 8  # Times the noise.
-
-
-@np.errstate(all="ignore")
-@blas.one_thread()
-def judge_point(context: Context, x: np.ndarray) -> tuple[Evidence, np.ndarray]:
-    """Judge one point that has no history, given as one row. Also returns `lower_point`."""
-    region = context.region(x, context.length_scale or 1.0)
-    if context.length_scale is None:
-        region = region.with_length(lengths.bare_length(region))
-    anywhere, yes = np.full((1, 1), np.inf), np.array([True])
-    seen = examine(context, region, Demands(np.array([TIGHT]), anywhere, 0 * region.x, yes), is_bare=True)
-    return seen, lower_point(region, seen)
-
-
-@np.errstate(all="ignore")
-def lower_point(region: Region, seen: Evidence) -> np.ndarray:
-    """Beside each saddle, a point whose value is lower. Other rows are NaN."""
-    points = np.full(region.x.shape, np.nan)
-    rows = np.flatnonzero(np.isin(outcome(seen), [Outcome.STRICT_SADDLE, Outcome.DEGENERATE_SADDLE]))
-    if len(rows):
-        points[rows] = witness.lower_point(
-            region[rows], take_rows(seen, rows), _CLEARLY * seen.value_noise[rows]
-        )[0]
-    return points
+CLEARLY = 8  # Times the noise.
 
 
 def examine(context: Context, region: Region, demands: Demands, is_bare: bool) -> Evidence:
@@ -70,7 +44,7 @@ def one_of_each(
 
     A manifold has one value throughout. Points on the floor of a valley that slopes do not.
     """
-    if problem.own_types:  # Each run has a landscape of its own.
+    if problem.has_own_data:  # Each run has a landscape of its own.
         return np.arange(len(level)), np.arange(len(level))
     near_zero = np.median(resolution * length**2) + np.finfo(float).tiny
     kinds = nullity + 1j * np.round(np.arcsinh(level.astype(float) / near_zero) / (64 * problem.layout.eps))
@@ -87,9 +61,9 @@ def is_truly_flat(context: Context, region: Region, demands: Demands, nullity: n
         second, _ = gathered(context, region, demands)
         lowest = region.moved_to(second.critical_point + second.descent).sample().value[:, 0]
     # Rounded data can tilt a manifold, but by no more than this.
-    tilt = _CLEARLY * region.data_eps * (np.abs(second.level) + region.data_eps * second.descent_scale)
+    tilt = CLEARLY * region.data_eps * (np.abs(second.level) + region.data_eps * second.descent_scale)
     falls = (second.level - lowest > tilt) | (
-        second.level - second.value > tilt + _CLEARLY * second.value_noise
+        second.level - second.value > tilt + CLEARLY * second.value_noise
     )
     return second.is_near & (second.nullity >= nullity) & (second.num_negative == 0) & ~falls
 
@@ -203,7 +177,7 @@ def _corrects(region: Region, first: Evidence, again: Evidence) -> np.ndarray:
     # fall that float32 could show, or that the rounding could not have made.
     rows = np.flatnonzero(overturns & ~(first.rises & (after == Outcome.NOT_CONVERGED)))
     if len(rows):
-        margin = _CLEARLY * np.fmin(first.value_noise, region.data_eps * again.descent_scale)[rows]
+        margin = CLEARLY * np.fmin(first.value_noise, region.data_eps * again.descent_scale)[rows]
         overturns[rows] = witness.lower_point(region[rows], take_rows(again, rows), margin)[1] > margin
     return is_sharper | overturns | ((before == Outcome.UNDECIDED) & (after != Outcome.UNDECIDED))
 
@@ -217,7 +191,9 @@ def in_float64(context: Context, region: Region) -> Iterator[tuple[Context, Regi
     """Both as they are, if the objective or the device allows no wider numbers."""
     with jax.enable_x64(True):
         if (wide := context.in_float64()) is not None:
-            yield wide, dataclasses.replace(region, problem=wide.host_problem, data_eps=region.layout.eps)
+            own = {name: getattr(region.problem, name) for name in ("own_types", "face_columns")}
+            problem = dataclasses.replace(wide.host_problem, **own)
+            yield wide, dataclasses.replace(region, problem=problem, data_eps=region.layout.eps)
             return
     yield context, region
 

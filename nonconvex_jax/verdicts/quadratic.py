@@ -156,7 +156,10 @@ class DenseModel:
         self.norm = np.abs(self._values).max(1)
 
     def lowest_eigenvalue(self) -> np.ndarray:
-        return self._lowest_pair(self._values)[0]
+        return self.lowest_eigenpair()[0]
+
+    def lowest_eigenpair(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._lowest_pair(self._values)
 
     def lowest_pair(self, modes: Modes) -> tuple[np.ndarray, np.ndarray]:
         return self._lowest_pair(modes.values)

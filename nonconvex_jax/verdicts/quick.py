@@ -167,8 +167,11 @@ class _Chord(NamedTuple):
         return jnp.any(saturation.wakes(jnp.abs(grads[:count]), self.inverse.noise, magnified))
 
 
-def certify(problem: Problem, case: Case) -> Certificate:
-    """Test the point. If that fails, test again from nearer, or with softer directions counted as stiff."""
+def certify(problem: Problem, case: Case) -> tuple[Certificate, jax.Array]:
+    """Test the point. If that fails, test again from nearer, or with softer directions counted as stiff.
+
+    Also returns where Newton's method ended.
+    """
 
     def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         first, x, turn, _, fineness = carry
@@ -188,7 +191,7 @@ def certify(problem: Problem, case: Case) -> Certificate:
     blank = Certificate(
         jnp.int32(OPEN), zero, zero, zero, jnp.int32(0), no, zero, zero, zero, jnp.zeros(2, np.uint32)
     )
-    return lax.while_loop(lambda carry: carry[3], attempt, (blank, case.x, jnp.int32(0), ~no, zero + 1))[0]
+    return lax.while_loop(lambda carry: carry[3], attempt, (blank, case.x, jnp.int32(0), ~no, zero + 1))[:2]
 
 
 class _Attempt(NamedTuple):

@@ -57,10 +57,10 @@ class Region:
         region = dataclasses.replace(
             cls.at(problem, x, data), length=np.full(len(x), length, float), heartbeat=heartbeat
         )
-        if problem.space is None or not len(x):
+        if not problem.geometry.constrains or not len(x):
             return region
         stiffness = _stiffness(
-            problem, region._tiling, (x.astype(problem.layout.dtype), data), heartbeat=heartbeat
+            problem, region.tiling, (x.astype(problem.layout.dtype), data), heartbeat=heartbeat
         )
         return dataclasses.replace(region, stiffness=stiffness.astype(float))
 
@@ -74,12 +74,12 @@ class Region:
     def compile_for(cls, problem: Problem, width: int | None = None) -> None:
         """Compile the kernel that takes samples, and on a space the one that finds stiffnesses."""
         size, dtype, data = problem.layout.size, problem.layout.dtype, problem.no_data()
-        shape = cls.at(problem, np.zeros((0, size)), data, width)._tiling
+        shape = cls.at(problem, np.zeros((0, size)), data, width).tiling
         if data is None:
             _evaluate.compile(problem, shape, np.empty((0, 2 * size + 2), dtype))
         else:
             _evaluate_group.compile(problem, shape, (np.empty((0, _GROUP, 2 * size + 2), dtype), data))
-        if problem.space is not None and width is None:
+        if problem.geometry.constrains and width is None:
             _stiffness.compile(problem, shape, (np.empty((0, size), dtype), data))
 
     def __len__(self) -> int:
@@ -168,10 +168,10 @@ class Region:
     def _evaluated(self, rows: np.ndarray) -> np.ndarray:
         count, each, width = rows.shape
         if self.data is None:
-            flat = _evaluate(self.problem, self._tiling, rows.reshape(-1, width), heartbeat=self.heartbeat)
+            flat = _evaluate(self.problem, self.tiling, rows.reshape(-1, width), heartbeat=self.heartbeat)
             return flat.reshape(count, each, -1)
         groups = np.pad(rows, [(0, 0), (0, -each % _GROUP), (0, 0)], "edge").reshape(-1, _GROUP, width)
-        owners, shape = self.data_rows.repeat(len(groups) // count), self._tiling
+        owners, shape = self.data_rows.repeat(len(groups) // count), self.tiling
         parts = [
             _evaluate_group(
                 self.problem, shape, (groups[p], take_rows(self.data, owners[p])), heartbeat=self.heartbeat
@@ -181,7 +181,7 @@ class Region:
         return np.concatenate(parts).reshape(count, -1, width - 1)[:, :each]
 
     @property
-    def _tiling(self) -> Tiling:
+    def tiling(self) -> Tiling:
         row_bytes = self.layout.size * self.layout.dtype.itemsize + self.problem.own_bytes
         with devices.placed(self.problem.device):
             return tiling.policy_for(self.problem).for_short_calls(

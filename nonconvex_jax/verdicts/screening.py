@@ -10,7 +10,8 @@ from nonconvex_jax.backends import RowKernel, Tiling, tiling, transfers
 from nonconvex_jax.linalg.hessian import normal_stiffness
 from nonconvex_jax.linalg.vectors import norm
 from nonconvex_jax.problem import Problem
-from nonconvex_jax.verdicts import lengths, quick
+from nonconvex_jax.problem.faces import Face
+from nonconvex_jax.verdicts import edges, lengths, quick
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.inverses import is_dense, max_flat_modes
 from nonconvex_jax.verdicts.smoothness import NEAR, TIGHT
@@ -119,5 +120,24 @@ def _screen(problem: Problem, run: Journeys, scales: jax.Array, spreads: jax.Arr
     max_lag = lengths.max_lag(journey, seen.length, is_lenient, problem.layout.eps, run.extent)
     end = run.end if run.visits is None else problem.nearest(run.end)
     case = quick.Case(end, seen.length, seen.max_distance, max_lag, leap, run.visits)
-    certificate = quick.certify(problem.with_stiffness(normal_stiffness(problem, end)), case)
+    certificate = (
+        _certify_on_face(problem, case) if problem.geometry.is_bounded else _certify(problem, case)[0]
+    )
     return seen._replace(certificate=certificate._replace(reason=certificate.reason.astype(jnp.int8)))
+
+
+def _certify(problem: Problem, case: quick.Case) -> tuple[quick.Certificate, jax.Array]:
+    return quick.certify(problem.with_stiffness(normal_stiffness(problem, case.x)), case)
+
+
+def _certify_on_face(problem: Problem, case: quick.Case) -> quick.Certificate:
+    holds = edges.holds(problem, case.x, case.length)
+    found, critical_point = _certify(problem.on_face(Face(holds.side)), case)
+    return found._replace(
+        reason=jnp.where(edges.still_hold(problem, holds, critical_point), found.reason, quick.OPEN),
+        value=holds.value,
+        grad_norm=norm(holds.grad),
+        min_eigenvalue=jnp.where(
+            edges.num_free(problem.geometry, holds.side) > 0, found.min_eigenvalue, np.nan
+        ),
+    )

@@ -10,6 +10,8 @@ from nonconvex_jax.core import checks
 from nonconvex_jax.linalg import lanczos
 from nonconvex_jax.linalg.hessian import tangent_hessian
 from nonconvex_jax.problem import Problem
+from nonconvex_jax.problem.faces import Face
+from nonconvex_jax.verdicts import edges
 
 MAX_WHOLE = 4096
 _SMALL, _PARAMS_PER_PAIR = 512, 64  # Past both, Lanczos finds a few eigenvalues sooner than a dense solver.
@@ -18,7 +20,7 @@ _SMALL, _PARAMS_PER_PAIR = 512, 64  # Past both, Lanczos finds a few eigenvalues
 def eigenvalues(problem: Problem, x: np.ndarray, k: int | None, which: str) -> np.ndarray:
     """All of them along the space, or `k` from one end, rising. They are NaN if the Hessian is not finite."""
     layout = problem.layout
-    dimension = layout.size if problem.space is None else problem.space.dimension(layout.example())
+    dimension = layout.size - problem.geometry.num_normals
     sign = 1 if checks.choice("which", which, ("lowest", "highest")) == "lowest" else -1
     if k is None and layout.size > MAX_WHOLE:
         raise ValueError(
@@ -26,6 +28,9 @@ def eigenvalues(problem: Problem, x: np.ndarray, k: int | None, which: str) -> n
             f"{layout.size:,}; pass how many eigenvalues to find, such as k=10."
         )
     count = dimension if k is None else checks.count("k", k, most=dimension)
+    if problem.geometry.is_bounded:
+        problem = _on_its_face(problem, x)
+        count = min(count, int(edges.num_free(problem.geometry, np.asarray(problem.face.side))))
     is_dense = layout.size <= min(max(_SMALL, _PARAMS_PER_PAIR * count), MAX_WHOLE)
     find = _from_the_matrix if is_dense else _one_by_one
     values = find(problem, x, sign, count)
@@ -58,10 +63,15 @@ def _one_by_one(problem: Problem, x: np.ndarray, sign: int, count: int) -> np.nd
     return values
 
 
+@jax.jit
+def _on_its_face(problem: Problem, x: Any) -> Any:
+    return problem.on_face(Face(edges.holds(problem, problem.nearest(x), 0.0).side))
+
+
 @RowKernel
 def _columns(problem: Problem, axis: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array | None]:
     _, tangent, hessian = problem.tangent_geometry(problem.nearest(x))
-    return hessian(axis), None if problem.space is None else tangent(axis)
+    return hessian(axis), tangent(axis) if problem.geometry.constrains else None
 
 
 @Kernel

@@ -106,7 +106,7 @@ def test_a_fault_in_the_quick_test_alone_is_caught(monkeypatch):
     certify = quick.certify
 
     def faulty(problem, case):
-        seen = certify(problem, case)
+        seen, end = certify(problem, case)
         return seen._replace(value=seen.value + 0.01 * (problem.backend == "native"))
 
     monkeypatch.setattr(quick, "certify", faulty)

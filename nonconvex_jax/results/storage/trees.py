@@ -10,11 +10,13 @@ from nonconvex_jax.problem.layout import Layout
 
 
 def encode_layout(layout: Layout) -> dict[str, Any]:
-    return {"tree": encode_structure(layout.structure), "shapes": layout.shapes, "dtype": layout.dtype.name}
+    data = {"tree": encode_structure(layout.structure), "shapes": layout.shapes, "dtype": layout.dtype.name}
+    return data | ({"complex": layout.complex_leaves} if layout.complex_leaves else {})
 
 
 def decode_layout(data: dict[str, Any]) -> Layout:
-    return Layout(decode_structure(data["tree"]), tuple(map(tuple, data["shapes"])), np.dtype(data["dtype"]))
+    shapes, complex_leaves = tuple(map(tuple, data["shapes"])), tuple(data.get("complex", ()))
+    return Layout(decode_structure(data["tree"]), shapes, np.dtype(data["dtype"]), complex_leaves)
 
 
 def encode_structure(structure: Any) -> Any:

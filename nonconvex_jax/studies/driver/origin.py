@@ -57,7 +57,8 @@ class Rerun:
                 chunk = stages.run_chunk(self.experiment, np.array([run]))
                 end = int(chunk.num_steps[0]), Status(chunk.status[0])
             frames, kicked = replay.trajectory(self.experiment, run, *end)
-        params = self.experiment.problem.layout.unflatten(frames.params)
+        problem = self.experiment.problem
+        params = problem.layout.unflatten(problem.geometry.wrapped(frames.params))
         return History(params, frames.value, host_norm(frames.grad).astype(frames.value.dtype), kicked)
 
     def end(self, run: int) -> np.ndarray:
@@ -73,8 +74,8 @@ class Rerun:
         journey = Journeys(self.starts(np.array([run])), end[None], met_test, np.array([False]))
         with self.settings():
             journey = journey._replace(data=stages.data(self.experiment, np.array([run])))
-            point = lower_point_beside(self.experiment.context, journey)
-            return np.asarray(self.experiment.problem.nearest(jnp.asarray(point, end.dtype)))
+            point, problem = lower_point_beside(self.experiment.context, journey), self.experiment.problem
+            return problem.geometry.wrapped(np.asarray(problem.nearest(jnp.asarray(point, end.dtype))))
 
     def diagnose(self, runs: np.ndarray, ends: np.ndarray, num_steps: np.ndarray) -> Trouble:
         with self.settings():
