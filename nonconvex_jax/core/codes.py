@@ -37,9 +37,11 @@ class Reason(enum.IntEnum):
     POSITIVE_CURVATURE = 0
     NO_DESCENT_FOUND = 1
     HOVERING_AT_MINIMUM = 2
+    MINIMUM_AT_KINK = 3
     NEGATIVE_CURVATURE = 10
     HELD_BY_ROUNDING = 11
     HOVERING_AT_SADDLE = 12
+    DESCENT_FROM_KINK = 13
     HIGHER_ORDER_DESCENT = 20
     NOT_SMOOTH = 30
     NAN_DERIVATIVE = 31
@@ -88,6 +90,8 @@ _REASON_TEXT = {
     Reason.NO_DESCENT_FOUND: "no curvature is negative, and no descent was found along the flat directions",
     Reason.HOVERING_AT_MINIMUM: "the run goes on moving about a minimum, in a cloud that does not drift",
     Reason.HOVERING_AT_SADDLE: "the run goes on moving about a strict saddle, in a cloud that does not drift",
+    Reason.MINIMUM_AT_KINK: "the point is stationary at a kink, and no descent was found around it",
+    Reason.DESCENT_FROM_KINK: "the point is stationary at a kink, and the slope is negative on some side of it",
     Reason.NEGATIVE_CURVATURE: "the curvature is negative in some direction",
     Reason.HELD_BY_ROUNDING: "rounding alone holds the run there; in exact arithmetic it would move on",
     Reason.HIGHER_ORDER_DESCENT: "no curvature is negative, but the value falls along a flat direction",

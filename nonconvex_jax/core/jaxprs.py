@@ -46,10 +46,10 @@ def live_equations(jaxpr: Any) -> list[Any]:
 
 def computed_from(jaxpr: Any, num_inputs: int) -> set[Any]:
     """The first inputs, and the variables that depend on them."""
-    return _downstream(jaxpr, jaxpr.invars[:num_inputs])
+    return downstream(jaxpr, jaxpr.invars[:num_inputs])
 
 
-def _downstream(jaxpr: Any, inputs: Sequence[Any]) -> set[Any]:
+def downstream(jaxpr: Any, inputs: Sequence[Any]) -> set[Any]:
     varying = set(inputs)
     for eqn in jaxpr.eqns:
         if not varying.isdisjoint(variables(eqn.invars)):
@@ -60,7 +60,7 @@ def _downstream(jaxpr: Any, inputs: Sequence[Any]) -> set[Any]:
 def marked_outputs(closed: Any, marked_inputs: Sequence[bool]) -> list[bool]:
     """Which outputs may depend on a marked input."""
     jaxpr = closed.jaxpr
-    varying = _downstream(jaxpr, [var for var, mark in zip(jaxpr.invars, marked_inputs) if mark])
+    varying = downstream(jaxpr, [var for var, mark in zip(jaxpr.invars, marked_inputs) if mark])
     return [isinstance(atom, core.Var) and atom in varying for atom in jaxpr.outvars]
 
 

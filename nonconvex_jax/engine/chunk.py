@@ -10,7 +10,7 @@ from nonconvex_jax.engine.source import Ids, take_ids
 from nonconvex_jax.verdicts import Journeys
 
 # No result keeps these, and copying them is not free.
-_DEVICE_ONLY = "start", "seed", "data", "met_test", "leapt", "cloud"
+_DEVICE_ONLY = "start", "seed", "data", "met_test", "leapt", "cloud", "chatter"
 
 
 class Chunk(NamedTuple):
@@ -32,6 +32,7 @@ class Chunk(NamedTuple):
     met_test: Any = None  # A test stopped the run.
     leapt: Any = None  # One block of steps made much of its journey.
     cloud: Any = None  # If runs may hover.
+    chatter: Any = None  # If the objective has kinks.
     # From `judge`.
     cloud_radius: Any = None  # If runs may hover. It is zero for those that do not.
     findings: Any = None
@@ -41,7 +42,7 @@ class Chunk(NamedTuple):
 
     @property
     def journeys(self) -> Journeys:
-        return Journeys(self.start, self.params, self.met_test, self.leapt, self.data)
+        return Journeys(self.start, self.params, self.met_test, self.leapt, self.data, chatter=self.chatter)
 
     def on_host(self) -> "Chunk":
         """The columns that a result keeps, as NumPy arrays with no padding. They may be read-only."""

@@ -14,9 +14,10 @@ from nonconvex_jax.engine import run as one
 from nonconvex_jax.engine.clouds import Watch
 from nonconvex_jax.engine.minibatches import Sampling
 from nonconvex_jax.engine.source import noise_key
+from nonconvex_jax.linalg.vectors import norm
 from nonconvex_jax.methods import Method
 from nonconvex_jax.problem import Problem
-from nonconvex_jax.verdicts import Cloud
+from nonconvex_jax.verdicts import Cloud, kinks
 
 _LEAPT = 16  # Added to a stored status if one block made much of the run's journey.
 
@@ -28,6 +29,7 @@ class Journey(NamedTuple):
     data: Any  # The run's own, if any.
     sampling: Sampling | None  # With minibatches.
     watch: Watch | None  # If the run may hover.
+    chatter: jax.Array | None  # With kinks: its longest step in the last block, if that went to and fro.
 
     @property
     def status(self) -> jax.Array:
@@ -39,6 +41,7 @@ class End(NamedTuple):
     codes: jax.Array  # Two integers, since each array costs the pool a scatter. See `decode`.
     counters: dict[str, jax.Array]
     cloud: Cloud | None
+    chatter: jax.Array | None
 
 
 class Frame(NamedTuple):
@@ -64,9 +67,8 @@ class Descent:
         key, has_batches = noise_key(self.key, start_id), problem.batches is not None
         run = one.begin(problem.with_data(data), self.method, start, key)
         watch = Watch.about(start, 0, 0) if has_batches or self.method.may_hover else None
-        return Journey(
-            run, start, jnp.zeros((), start.dtype), data, Sampling.first(key) if has_batches else None, watch
-        )
+        zero, sampling = jnp.zeros((), start.dtype), Sampling.first(key) if has_batches else None
+        return Journey(run, start, zero, data, sampling, watch, zero if kinks.may_have(problem) else None)
 
     def idle(self, problem: Problem, start: jax.Array, data: Any) -> Journey:
         shapes = jax.eval_shape(lambda: self.begin(problem, start, jnp.uint32(0), data))
@@ -124,7 +126,7 @@ class Descent:
         leapt = 4 * run.longest_block > jnp.max(jnp.abs(last.params - run.start))
         codes = jnp.stack([last.num_steps, last.status + jnp.int32(_LEAPT) * leapt])
         cloud = run.watch and run.watch.cloud(last, self.stop.max_steps, self.method.block_steps)
-        return End(last.params, codes, self.method.counters(last.state), cloud)
+        return End(last.params, codes, self.method.counters(last.state), cloud, run.chatter)
 
     def _looked(self, problem: Problem, run: Any) -> Journey:
         return run._replace(sampling=minibatches.look(problem, self.method, self.stop, run.run, run.sampling))
@@ -132,18 +134,29 @@ class Descent:
     def _steps(self, problem: Problem, run: Journey, unroll: int) -> Journey:
         def step(now: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], None]:
             after, sampling, _point = minibatches.advance(problem, self.method, self.stop, *now[:2])
-            return (after, sampling, watch and watch.with_step(now[2], now[0], after)), None
+            strides = now[3] and _with_stride(*now[3], norm(after.params - now[0].params))
+            return (after, sampling, watch and watch.with_step(now[2], now[0], after), strides), None
 
-        before = run.run
+        before, zero = run.run, jnp.zeros_like(run.longest_block)
         watch = run.watch and run.watch.before_block(before, self.stop.max_steps)
-        first = before, run.sampling, watch and watch.sums
-        (after, sampling, sums), _ = lax.scan(step, first, length=self.method.block_steps, unroll=unroll)
+        first = before, run.sampling, watch and watch.sums, None if run.chatter is None else (zero, zero)
+        (after, sampling, sums, strides), _ = lax.scan(
+            step, first, length=self.method.block_steps, unroll=unroll
+        )
+        if strides is not None:
+            longest, path = strides
+            chatter = jnp.where(path > 2 * norm(after.params - before.params), longest, 0)
+            run = run._replace(chatter=jnp.where(path > 0, chatter, run.chatter))
         return run._replace(
             run=after,
             longest_block=jnp.maximum(run.longest_block, jnp.max(jnp.abs(after.params - before.params))),
             sampling=sampling and sampling._replace(blocks_left=sampling.blocks_left - 1),
             watch=watch and watch.after_block(sums, before, after),
         )
+
+
+def _with_stride(longest: jax.Array, path: jax.Array, stride: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jnp.maximum(longest, stride), path + stride
 
 
 def _is_in_epoch(run: Any) -> jax.Array:

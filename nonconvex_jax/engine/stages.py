@@ -51,7 +51,11 @@ def draw(experiment: Experiment, ids: Ids) -> Chunk:
 def descend(experiment: Experiment, chunk: Chunk, heartbeat: Heartbeat = unwatched) -> Chunk:
     ends = pool.run(*pool_arguments(experiment, chunk), heartbeat)
     return chunk._replace(
-        params=ends.params, counters=ends.counters, cloud=ends.cloud, **descent.decode(ends.codes)
+        params=ends.params,
+        counters=ends.counters,
+        cloud=ends.cloud,
+        chatter=ends.chatter,
+        **descent.decode(ends.codes),
     )
 
 

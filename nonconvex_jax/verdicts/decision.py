@@ -39,6 +39,9 @@ class Evidence(NamedTuple):
     is_plateau: np.ndarray
     descent: np.ndarray  # A move downhill from the critical point, if one is known.
     descent_scale: np.ndarray  # What the stiffest curvature would add to the value over that move.
+    # From rounding off the kinks, which then gives all of the above too.
+    is_at_kink: np.ndarray
+    slopes_down: np.ndarray
 
     @classmethod
     def blank(cls, count: int, size: int) -> "Evidence":
@@ -67,10 +70,12 @@ def decide(seen: Evidence) -> np.ndarray:
         Reason.INCONSISTENT_HESSIAN: seen.hessian_is_false,
         Reason.FLAT_TAIL: seen.is_on_tail,
         Reason.FAR_FROM_CRITICAL: ~seen.is_near,
+        Reason.DESCENT_FROM_KINK: seen.slopes_down,
         Reason.NEGATIVE_CURVATURE: seen.num_negative > 0,
         Reason.HIGHER_ORDER_DESCENT: seen.descends,
         Reason.UNRESOLVED_SPECTRUM: seen.is_unresolved,
         Reason.PLATEAU: seen.is_plateau,
+        Reason.MINIMUM_AT_KINK: seen.is_at_kink,
         Reason.NO_DESCENT_FOUND: seen.nullity > 0,
     }
     return np.select(list(cases.values()), list(cases), Reason.POSITIVE_CURVATURE).astype(np.int8)

@@ -12,7 +12,7 @@ from nonconvex_jax.core.codes import Outcome, Reason
 from nonconvex_jax.core.findings import Findings
 from nonconvex_jax.core.records import put_rows, take_rows, writable
 from nonconvex_jax.linalg.vectors import host_norm, host_unit
-from nonconvex_jax.verdicts import edges, examining, flight, lengths, quick, rule, units
+from nonconvex_jax.verdicts import edges, examining, flight, kinks, lengths, quick, rule, units
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.decision import Evidence, decide, findings_of, outcome
 from nonconvex_jax.verdicts.evidence import Demands
@@ -59,6 +59,7 @@ def judge_ends(context: Context, runs: Journeys, count: int, seen: Screened | No
 def lower_point_beside(context: Context, run: Journeys) -> np.ndarray:
     """For one run, a point lower than its end if that is a saddle, or else NaN."""
     seen = transfers.fetch(screen(context, run, 1), 1)
+    run = run._replace(chatter=NEAR * seen.length)  # It has been judged to be near already.
     region = _region(context, run, seen)
     return rule.lower_point(region, _evidence(context, region, run, seen))[0]
 
@@ -124,6 +125,7 @@ def _judge_by_rule(context: Context, runs: Journeys, seen: Screened) -> Judged:
             )
     # A projection can put a run on a saddle exactly, with no help from rounding.
     is_stray = (outcome(evidence) == Outcome.STRICT_SADDLE) & (not context.problem.geometry.is_bounded)
+    is_stray &= ~evidence.is_at_kink
     first_grad = region[is_stray].moved_to(runs.start[is_stray]).sample().grad[:, 0]
     overlap = inner(host_unit(first_grad), host_unit(evidence.descent[is_stray]))
     is_stray[is_stray] = np.abs(overlap) > 100 * region.layout.eps
@@ -138,7 +140,9 @@ def _draws_in(context: Context, centres: Region, visits: Visits, home: Evidence)
     region = centres.with_length(np.maximum(centres.length, 2 * reach / NEAR))[np.arange(count).repeat(each)]
     region, no = region.moved_to(visits.points.reshape(-1, size)), np.zeros(count * each, bool)
     anywhere = np.full(region.x.shape, np.inf)
-    found = examining.gathered(context, region, Demands(no + NEAR, anywhere, anywhere, wants_search=no))[0]
+    demands = Demands(no + NEAR, anywhere, anywhere, wants_search=no, chatter=visits.radius.repeat(each))
+    found = examining.gathered(context, region, demands)[0]
+    kinks.look(context, region, demands, found)
     found = jax.tree.map(lambda column: column.reshape(count, each, *column.shape[1:]), found)
     landing = Landing(
         travel=host_norm(found.critical_point - visits.points) / visits.radius[:, None],
@@ -165,7 +169,8 @@ def _demands(context: Context, runs: Journeys, seen: Screened) -> Demands:
     max_lag = lengths.max_lag(
         journey, seen.length[:, None], is_lenient[:, None], context.problem.layout.eps, runs.extent
     )
-    return Demands(seen.max_distance, max_lag, journey, np.ones(len(journey), bool))
+    chatter = np.zeros(len(journey)) if runs.chatter is None else runs.chatter
+    return Demands(seen.max_distance, max_lag, journey, np.ones(len(journey), bool), chatter)
 
 
 def _evidence(context: Context, region: Region, runs: Journeys, seen: Screened) -> Evidence:

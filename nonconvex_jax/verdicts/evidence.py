@@ -27,6 +27,7 @@ class Demands(NamedTuple):
     max_lag: np.ndarray  # The same for each coordinate at a minimum, in the user's units.
     journey: np.ndarray  # How far each coordinate is known to matter, or zero.
     wants_search: np.ndarray  # If not, its flat directions pass unexamined.
+    chatter: np.ndarray  # The length of the steps in which the run goes to and fro, or zero.
 
 
 class _Polished(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 from nonconvex_jax.core import blas
 from nonconvex_jax.core.codes import Outcome
 from nonconvex_jax.core.records import take_rows
-from nonconvex_jax.verdicts import cones, examining, lengths, witness
+from nonconvex_jax.verdicts import cones, examining, kinks, lengths, witness
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.decision import Evidence, outcome
 from nonconvex_jax.verdicts.evidence import Demands
@@ -16,7 +16,9 @@ from nonconvex_jax.verdicts.smoothness import TIGHT
 def examine(context: Context, region: Region, demands: Demands, is_bare: bool) -> Evidence:
     """`region` is in the user's units."""
     smooth = cones.examine if context.problem.geometry.is_bounded else examining.examine
-    return smooth(context, region, demands, is_bare)
+    seen = smooth(context, region, demands, is_bare)
+    kinks.look(context, region, demands, seen)
+    return seen
 
 
 @np.errstate(all="ignore")
@@ -27,7 +29,9 @@ def judge_point(context: Context, x: np.ndarray) -> tuple[Evidence, np.ndarray]:
     if context.length_scale is None:
         region = region.with_length(lengths.bare_length(region))
     anywhere, yes = np.full((1, 1), np.inf), np.array([True])
-    seen = examine(context, region, Demands(np.array([TIGHT]), anywhere, 0 * region.x, yes), is_bare=True)
+    seen = examine(
+        context, region, Demands(np.array([TIGHT]), anywhere, 0 * region.x, yes, np.zeros(1)), is_bare=True
+    )
     return seen, lower_point(region, seen)
 
 
@@ -36,7 +40,9 @@ def lower_point(region: Region, seen: Evidence) -> np.ndarray:
     """Beside each saddle, a point whose value is lower. Other rows are NaN."""
     points = np.full(region.x.shape, np.nan)
     rows = np.flatnonzero(np.isin(outcome(seen), [Outcome.STRICT_SADDLE, Outcome.DEGENERATE_SADDLE]))
-    if len(rows):
+    is_known = seen.is_at_kink[rows]  # A search has been there.
+    points[rows[is_known]] = (seen.critical_point + seen.descent)[rows[is_known]]
+    if len(rows := rows[~is_known]):
         region, seen = region[rows], take_rows(seen, rows)
         if region.problem.geometry.is_bounded:
             points[rows] = cones.lower_point(region, seen)

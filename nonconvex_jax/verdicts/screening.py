@@ -30,6 +30,7 @@ class Journeys(NamedTuple):
     leapt: Any
     data: Any = None  # Each run's own, if any.
     visits: Visits | None = None  # If `end` is the centre of a cloud.
+    chatter: Any = None  # As in `Demands`, if the objective has kinks.
 
     @property
     def extent(self) -> Any:
@@ -47,7 +48,7 @@ class Screened(NamedTuple):
 
 def screen(context: Context, runs: Journeys, count: int) -> Screened:
     """Screen the first `count` runs. The results may stay on the device, and have more rows than that."""
-    kernel, problem, shape = _kernel_for(context)
+    (kernel, problem, shape), runs = _kernel_for(context), runs._replace(chatter=None)
     scales = np.array([context.spread, context.length_scale or 0], problem.layout.dtype)
     if len(runs.end) != tiling.policy_for(problem).padded(count, shape):
         return kernel(

@@ -107,7 +107,7 @@ def test_a_fault_in_the_quick_test_alone_is_caught(monkeypatch):
 
     def faulty(problem, case):
         seen, end = certify(problem, case)
-        return seen._replace(value=seen.value + 0.01 * (problem.backend == "native"))
+        return (seen._replace(value=seen.value + 0.01 * (problem.backend == "native"))), end
 
     monkeypatch.setattr(quick, "certify", faulty)
     assert_moves_to_vmap("reported value", lambda w: wells(w) + 0.125)
