@@ -1,6 +1,7 @@
 """From the command's options to the arguments of the public calls."""
 
 import argparse
+import functools
 import importlib.util
 import inspect
 import sys
@@ -27,12 +28,31 @@ def study_keywords(objective: Any, options: argparse.Namespace) -> dict[str, Any
         )
     if like is not None:
         starts = ncj.normal(like, 1.0 if options.scale is None else options.scale)
-    space = ncj.Sphere(-1 if options.sphere == "rows" else None) if options.sphere else None
     shared = {
         name: getattr(options, name)
         for name in ("num_starts", "key", "grad_tol", "max_steps", "has_aux", "backend")
     }
-    return {"starts": starts, "space": space, **shared}
+    return {"starts": starts, "space": _space(options), **shared}
+
+
+def _space(options: argparse.Namespace) -> Any:
+    if options.space is None:
+        return options.sphere and ncj.Sphere(-1 if options.sphere == "rows" else None)
+    if options.sphere:
+        raise ValueError("--space and --sphere are both given; leave one out.")
+    forms: dict[tuple[str, int], Callable[..., Any]] = {
+        ("box", 2): ncj.Box, ("simplex", 0): ncj.Simplex, ("stiefel", 0): ncj.Stiefel, ("torus", 0): ncj.Torus,
+        ("torus", 1): ncj.Torus, ("sphere", 0): ncj.Sphere, ("sphere", 1): functools.partial(ncj.Sphere, None),
+    }  # fmt: skip
+    name, _, text = options.space.partition(":")
+    try:
+        numbers = [float(number) for number in text.split(",") if text]
+        make = forms[name, len(numbers)]
+    except (KeyError, ValueError):
+        raise ValueError(
+            f"--space is {options.space!r}; pass one such as box:0,inf, simplex, stiefel, torus or sphere:2."
+        ) from None
+    return make(*numbers)
 
 
 def objective(options: argparse.Namespace) -> Any:

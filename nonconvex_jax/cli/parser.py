@@ -71,6 +71,11 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--has-aux", action="store_true", help="the function returns (value, aux); --save keeps aux")
     add("--sphere", choices=["all", "rows"], help="keep the parameters, or each row, at unit norm")
+    add(
+        "--space",
+        metavar="NAME[:X,...]",
+        help="box:LOW,HIGH, simplex, stiefel, torus[:PERIOD] or sphere[:RADIUS]",
+    )
     add("--grad-tol", type=float, metavar="X", help="stop at this gradient norm, not at working precision")
     add("--max-steps", type=_number, default=10_000, metavar="N", help="default: 10000")
     add("--key", type=int, default=0, metavar="N", help="the seed (default: 0)")

@@ -68,7 +68,7 @@ class Descent:
         run = one.begin(problem.with_data(data), self.method, start, key)
         watch = Watch.about(start, 0, 0) if has_batches or self.method.may_hover else None
         zero, sampling = jnp.zeros((), start.dtype), Sampling.first(key) if has_batches else None
-        return Journey(run, start, zero, data, sampling, watch, zero if kinks.may_have(problem) else None)
+        return Journey(run, start, zero, data, sampling, watch, zero if kinks.are_judged(problem) else None)
 
     def idle(self, problem: Problem, start: jax.Array, data: Any) -> Journey:
         shapes = jax.eval_shape(lambda: self.begin(problem, start, jnp.uint32(0), data))

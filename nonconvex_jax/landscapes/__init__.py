@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from nonconvex_jax.landscapes.base import Landscape
+from nonconvex_jax.landscapes.constrained import brockett, concave_box, maximal_cliques, spin_ring
 from nonconvex_jax.landscapes.low_rank import (
     matrix_completion,
     matrix_factorization,
@@ -27,6 +28,7 @@ _BUILDERS: tuple[Callable[..., Landscape], ...] = (
     negative_square, nesterov, monkey_saddle, himmelblau, muller_brown, six_hump_camel,
     degenerate_quartic, tilted_wells, rastrigin,
     rayleigh_quotient, tensor_decomposition,
+    concave_box, maximal_cliques, spin_ring, brockett,
     matrix_factorization, matrix_sensing, matrix_completion, phase_retrieval,
     deep_linear, two_layer_relu,
     lennard_jones, thomson,
@@ -35,9 +37,9 @@ _BUILDERS: tuple[Callable[..., Landscape], ...] = (
 CATALOGUE = {build.__name__: build for build in _BUILDERS}
 
 __all__ = [
-    "CATALOGUE", "Landscape", "critical_step", "deep_linear", "degenerate_quartic", "himmelblau",
-    "lennard_jones", "matrix_completion", "matrix_factorization", "matrix_sensing", "monkey_saddle",
-    "muller_brown", "negative_square", "nesterov", "octopus", "phase_retrieval", "rastrigin",
-    "rayleigh_quotient", "six_hump_camel", "slow_descent", "tensor_decomposition", "thomson", "tilted_wells",
-    "two_layer_relu",
+    "CATALOGUE", "Landscape", "brockett", "concave_box", "critical_step", "deep_linear", "degenerate_quartic",
+    "himmelblau", "lennard_jones", "matrix_completion", "matrix_factorization", "matrix_sensing",
+    "maximal_cliques", "monkey_saddle", "muller_brown", "negative_square", "nesterov", "octopus",
+    "phase_retrieval", "rastrigin", "rayleigh_quotient", "six_hump_camel", "slow_descent", "spin_ring",
+    "tensor_decomposition", "thomson", "tilted_wells", "two_layer_relu",
 ]  # fmt: skip

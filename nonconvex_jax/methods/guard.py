@@ -13,11 +13,15 @@ from nonconvex_jax.core.records import PyTree, pytree
 from nonconvex_jax.methods.base import Method, Retry, Scales
 from nonconvex_jax.methods.watcher import Watcher
 from nonconvex_jax.problem import Point, Problem
+from nonconvex_jax.problem.kinks import has_kinks
 
 SHORTENED = "shortened_steps"
 _TAME = 4  # Curvature up to this many times the typical one gets a step that never needs shortening.
 _SHORT_MOVE = 0.3  # Of a typical coordinate's length. It is taken even if the gradient changes wholly.
 _MAX_CHANGE = 0.75  # Of the gradient, over any longer move.
+# At a kink, every step looks too long. A run whose step has shrunk to this share, and whose moves are tiny,
+# goes on with moves of about `_CHATTER` short ones.
+_JAMMED, _CHATTER = 1e-3, 0.02
 
 
 def default_step(scales: Scales) -> float:
@@ -34,7 +38,8 @@ def guarded(tuned: Any, problem: Problem, scales: Scales, *, unless: Any = None)
     if unless is not None or problem.batches is not None:
         return tuned
     short = _SHORT_MOVE * scales.length / math.sqrt(problem.layout.size)
-    return Guarded(tuned, tuned.step_size, short, scales.length, scales.rounding)
+    chatter = _CHATTER * short if has_kinks(problem) else None
+    return Guarded(tuned, tuned.step_size, short, scales.length, scales.rounding, chatter)
 
 
 class GuardState(NamedTuple):
@@ -44,6 +49,7 @@ class GuardState(NamedTuple):
     share: jax.Array  # Of the method's own move, that this step took.
     num_shortened: jax.Array
     num_retries: jax.Array
+    has_jammed: jax.Array | None  # If the objective has kinks.
 
 
 class _LastStep(NamedTuple):
@@ -60,6 +66,7 @@ class Guarded(Watcher):
     short_move: Any
     length: Any
     rounding: Any
+    chatter: Any = None
 
     @property
     def name(self) -> str:
@@ -70,21 +77,28 @@ class Guarded(Watcher):
 
     def init(self, problem: Problem, point: Point, key: jax.Array) -> GuardState:
         inner, none = self.inner.init(problem, point, key), jnp.int32(0)
-        whole = jnp.ones((), point.params.dtype)
-        return GuardState(inner, point.params, jnp.zeros_like(point.params), whole, none, none)
+        whole, has_jammed = (
+            jnp.ones((), point.params.dtype),
+            None if self.chatter is None else jnp.bool_(False),
+        )
+        return GuardState(inner, point.params, jnp.zeros_like(point.params), whole, none, none, has_jammed)
 
     def step(self, problem: Problem, point: Point, state: GuardState) -> tuple[jax.Array, GuardState]:
         last = self._last_step(point, state)
         params, inner = self.inner.step(problem, point, state.inner)
         move = jnp.where(jnp.isnan(params), 0, params - point.params)
         share = jnp.clip(state.share / jnp.maximum(last.stiffness, 0.5), jnp.finfo(move.dtype).tiny, 1)
+        if (has_jammed := state.has_jammed) is not None:
+            has_jammed |= (share < _JAMMED) & (last.move < self.chatter / 16)
+            steady = jnp.minimum(jnp.minimum(1.05 * state.share, 1), self.chatter / jnp.max(jnp.abs(move)))
+            share = jnp.where(has_jammed, steady, share)
         # A run that falls for ever may double its size at each step, and so is seen to diverge.
         share = jnp.minimum(share, (2 * self.length + last.size) / jnp.max(jnp.abs(move)))
         is_short = share < 1
         params = jnp.where(is_short | jnp.isnan(params), point.params + share * move, params)
         inner = self.inner.braked(inner, is_short)
         counts = state.num_shortened + is_short, state.num_retries
-        return params, GuardState(inner, point.params, _whole(point), share, *counts)
+        return params, GuardState(inner, point.params, _whole(point), share, *counts, has_jammed)
 
     def retry(self, point: Point, state: GuardState) -> Retry:
         last = self._last_step(point, state)

@@ -11,13 +11,13 @@ import numpy as np
 from nonconvex_jax.core import blas
 from nonconvex_jax.core.codes import Outcome
 from nonconvex_jax.core.findings import Findings
-from nonconvex_jax.core.records import join_rows, take_rows
+from nonconvex_jax.core.records import join_rows, put_rows, take_rows
 from nonconvex_jax.linalg.vectors import host_norm
 from nonconvex_jax.points import polishing
 from nonconvex_jax.points.matching import Ends, match
 from nonconvex_jax.points.table import Located, PointTable, merge, relabel
 from nonconvex_jax.problem.geometry import Geometry
-from nonconvex_jax.verdicts import Context, edges, lengths
+from nonconvex_jax.verdicts import Context, edges, kinks, lengths
 from nonconvex_jax.verdicts.region import Region
 from nonconvex_jax.verdicts.smoothness import NEAR
 
@@ -37,8 +37,10 @@ def locate(
 
     def describe(runs: np.ndarray) -> PointTable:
         region = _region(context, x[runs], starts(runs), take_rows(findings, runs))
-        table = polishing.describe(region, context.model_type, findings.nullity[runs] > 0)
         found = take_rows(findings, runs)
+        table = polishing.describe(region, context.model_type, found.nullity > 0)
+        if kinks.are_judged(context.problem):
+            _move_to_kinks(context, region, found, table)
         table = _within_edges(region, table) if geometry.is_bounded else table
         table = table._replace(x=geometry.wrapped(table.x, _SEAM))
         return table._replace(
@@ -63,6 +65,15 @@ def locate(
     np.minimum.at(table.first_run, labels[runs], runs)
     table = table._replace(num_runs=np.bincount(labels[runs], minlength=len(table.x)))
     return Located(table if geometry.periods is None else _in_first_period(geometry, table), labels)
+
+
+def _move_to_kinks(context: Context, ends: Region, found: Findings, table: PointTable) -> None:
+    """Newton's method knows nothing of kinks. Points at one are isolated or flat, and have no top eigenvalue."""
+    rows, place = kinks.places(context, ends, ~found.is_minimum)
+    columns = table.x, table.radius, table.value, table.value_error
+    put_rows(columns, rows, tuple(place))
+    table.min_eigenvalue[rows], table.on_manifold[rows] = found.min_eigenvalue[rows], found.nullity[rows] > 0
+    table.max_eigenvalue[rows], table.softest[rows] = np.inf, np.inf
 
 
 def _within_edges(region: Region, table: PointTable) -> PointTable:
@@ -92,4 +103,6 @@ def _region(context: Context, x: np.ndarray, starts: np.ndarray, findings: Findi
         region = lengths.or_bare(region, context.spread)
     curvature = np.abs(findings.min_eigenvalue.astype(float))
     away = np.where(curvature > 0, findings.grad_norm / curvature, 0)
+    if kinks.are_judged(context.problem):  # Beside a kink, the slope says nothing of the distance.
+        away = np.fmin(away, NEAR * region.length)
     return region.with_length(np.fmax(region.length, 2 * away / NEAR))

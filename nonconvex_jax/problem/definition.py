@@ -120,6 +120,22 @@ class Definition:
             raise ValueError(f"objective has no gradient in JAX ({failure}); every method needs one.")
         return definition
 
+    def check_periods(self) -> None:
+        """An objective that does not repeat would be reported at points where no run ended."""
+        if (periods := self.problem.geometry.periods) is None:
+            return
+        rng = np.random.default_rng(0)
+        x, turns = rng.uniform(0.1, 0.9, periods.shape), rng.integers(1, 3, periods.shape)
+        shifts = np.array([0 * turns, turns, *rng.uniform(size=(2, len(x)))]) * periods
+        points = (np.where(periods > 0, periods, 1) * x + shifts).astype(self.layout.dtype)
+        here, turned, *others = np.asarray(_values(self.problem, points), float)
+        rounding = 64 * self.layout.eps * abs(here)
+        if abs(turned - here) > 1e-3 * max(abs(value - here) for value in others) + rounding:
+            raise ValueError(
+                f"space is {self.space}, but the objective changes by {turned - here:.3g} over whole periods; "
+                "pass the period that it has, or None for coordinates that do not repeat."
+            )
+
     def _trace(self, part: Callable[[Any], PyTree], arrays: list[Any]) -> tuple[Traced, PyTree]:
         """Trace that part of the objective's output, as a function of the parameters and the data."""
 
@@ -168,6 +184,11 @@ def _product_failure(problem: Problem) -> str | None:
 def _product_at_ones(problem: Problem) -> jax.Array:
     ones = jnp.ones(problem.layout.size, problem.layout.dtype)
     return problem.with_blank_data().linearize(ones)[1](ones)
+
+
+@jax.jit
+def _values(problem: Problem, points: jax.Array) -> jax.Array:
+    return jax.lax.map(problem.with_blank_data().value, points)
 
 
 def _index_advice(cause: str, layout: Layout) -> str:

@@ -126,7 +126,13 @@ class Problem:
         """The nearest point of the space, or of the face."""
         if self.face is not None:
             return self.face.nearest(self.geometry, params)
-        return self.geometry.nearest(params, self.geometry.limits() if self.geometry.is_bounded else None)
+        if not self.geometry.is_bounded:
+            return self.geometry.nearest(params)
+        low, high = self.geometry.limits()
+        nearest = self.geometry.nearest(params, (low, high))
+        # The rounding of a sum must not lift a coordinate off its bound.
+        is_still = jnp.abs(nearest - params) <= 4 * self.layout.eps * jnp.max(jnp.abs(params))
+        return jnp.where(((params == low) | (params == high)) & is_still, params, nearest)
 
     def within_edges(self, params: jax.Array) -> jax.Array:
         """`nearest` if the space has edges, which can cut a move short; and otherwise no work."""

@@ -163,6 +163,11 @@ class CriticalPoints(tables.Shown, Sequence[CriticalPoint]):
         return {
             "points": [
                 point._asdict()
+                | {
+                    name: None
+                    for name in ("min_eigenvalue", "max_eigenvalue")
+                    if not np.isfinite(getattr(point, name))
+                }
                 | {"params": x, "outcome": point.outcome.name.lower(), "rate": point.rate._asdict()}
                 for point, x in zip(self, self.table.x.tolist())
             ],
@@ -255,6 +260,7 @@ def _invariants(invariant: Callable, table: PointTable, layout: Layout) -> tuple
 def _cells(point: CriticalPoint, value_error: float, is_bound: bool) -> list[str]:
     name = name_of(point.outcome) + ", manifold" * point.on_manifold
     spectrum = f"{point.min_eigenvalue:.3g} to {point.max_eigenvalue:.3g}"
+    spectrum = "none" if np.isnan(point.min_eigenvalue) else spectrum
     index = "at least " * bool(is_bound and point.index) + str(point.index)
     return [name, _significant(point.value, value_error, 7), index, spectrum, *rate_cells(point.rate)]
 

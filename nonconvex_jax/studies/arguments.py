@@ -73,6 +73,7 @@ def define(objective: Objective, layout: Layout, args: Any, space: SpaceLike, ha
     definition = Definition(objective, layout, args, space_of(objective, space), has_aux)
     with on_mesh_of(definition.problem):
         definition = definition.differentiable()
+        definition.check_periods()
     _ = definition.aux  # Traced now, while the objective is as the caller left it.
     return definition
 

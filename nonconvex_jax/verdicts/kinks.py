@@ -22,7 +22,7 @@ from nonconvex_jax.linalg.vectors import host_norm, host_unit, probe_vectors
 from nonconvex_jax.problem import Problem, kinks
 from nonconvex_jax.verdicts import examining, units
 from nonconvex_jax.verdicts.context import Context
-from nonconvex_jax.verdicts.decision import Evidence, decide
+from nonconvex_jax.verdicts.decision import Evidence, decide, outcome
 from nonconvex_jax.verdicts.evidence import Demands
 from nonconvex_jax.verdicts.inverses import is_dense
 from nonconvex_jax.verdicts.landing import FINEST, SLOPE_TOLERANCE, Kinked, Landed
@@ -31,7 +31,7 @@ from nonconvex_jax.verdicts.smoothness import NEAR, TIGHT
 
 # All are in the scales of `landing`.
 _KINK, _FLAT = 1e3, 1e-5  # Eigenvalues above the first are kinks, and those under the second are zero.
-_NUM_RESTARTS, _RESTART_DISTANCE, _LEAST_FALL = 8, 1e-3, 1e-8
+_NUM_RESTARTS, _RESTART_DISTANCE, _LEAST_FALL = 12, 1e-3, 1e-8
 _CLOSE = 1e-4  # A way down must be open this near to the point.
 _MAX_ENTRIES = 2**21
 
@@ -45,17 +45,17 @@ class Place(NamedTuple):
     value_error: np.ndarray
 
 
-def may_have(problem: Problem) -> bool:
-    """Whether the problem has kinks of a kind that is judged."""
+def are_judged(problem: Problem) -> bool:
     return is_dense(problem.layout) and not problem.geometry.is_bounded and kinks.has_kinks(problem)
 
 
 def look(context: Context, region: Region, demands: Demands, seen: Evidence) -> None:
-    """Replace the evidence on points that a kink kept from a verdict."""
-    reason = decide(seen)
-    is_open = np.isin(reason, [Reason.NOT_SMOOTH, Reason.FAR_FROM_CRITICAL]) & (demands.max_distance > 0)
+    """Replace the evidence on points near kinks that are not known to be minima."""
+    is_open = (
+        (outcome(seen) > Outcome.MINIMUM) & (outcome(seen) < Outcome.DIVERGED) & (demands.max_distance > 0)
+    )
     rows = np.flatnonzero(is_open & np.isfinite(seen.grad_norm))
-    if not len(rows) or not may_have(context.problem):
+    if not len(rows) or not are_judged(context.problem):
         return
     reach = np.minimum(np.maximum(demands.max_distance, 2 * demands.chatter / region.length), NEAR)
     for part in _batches(region, rows):
@@ -65,17 +65,20 @@ def look(context: Context, region: Region, demands: Demands, seen: Evidence) -> 
                 put_rows(seen, some, found)
 
 
-def places(context: Context, region: Region, is_saddle: np.ndarray) -> Place:
-    """Where runs that got a verdict at a kink have their stationary points."""
-    found = Place(region.x.copy(), TIGHT * region.length, *np.zeros((2, len(region))))
+def places(context: Context, region: Region, is_saddle: np.ndarray) -> tuple[np.ndarray, Place]:
+    """Of runs that have a verdict, those whose stationary points are at kinks, and where."""
+    found, is_at_kink = Place(region.x.copy(), *np.zeros((3, len(region)))), np.zeros(len(region), bool)
     for climbs in (False, True):
         for part in _batches(region, np.flatnonzero(is_saddle == climbs)):
-            with _kinked(context, region[part], 0 * region.x[part], np.inf) as (kinked, near):
+            with _kinked(context, region[part], 0 * region.x[part], NEAR) as (kinked, near):
+                if not len(rows := part[near]):
+                    continue
                 landed = kinked.land(0 * kinked.region.x, np.full(len(near), TIGHT / 4), climbs)
             length, unit = kinked.region.length, kinked.slope * kinked.region.length
-            x = region.x[part[near]] + kinked.in_users_units(landed.offset)
-            put_rows(found, part[near], (x, _CLOSE * length, unit * landed.model.value, 8 * FINEST * unit))
-    return found
+            x = region.x[rows] + kinked.in_users_units(landed.offset)
+            put_rows(found, rows, (x, _CLOSE * length, unit * landed.model.value, 8 * FINEST * unit))
+            is_at_kink[rows] = landed.is_stationary & (np.abs(landed.model.hessian).max((1, 2)) > _KINK)
+    return np.flatnonzero(is_at_kink), take_rows(found, is_at_kink)
 
 
 def _batches(region: Region, rows: np.ndarray) -> list[np.ndarray]:
@@ -111,6 +114,7 @@ def _kinked(
 
 def _judged(kinked: Kinked, demands: Demands, reach: np.ndarray, before: Evidence) -> Evidence:
     region, count = kinked.region, len(kinked.region)
+    before.slope_jumps[before.descends] = True  # The search for smooth points may have crossed a kink.
     width = np.clip(np.maximum(reach / 16, demands.chatter / region.length / 2), _CLOSE, TIGHT)
     landed = kinked.land(0 * region.x, width, climbs=False)
     landed = jax.tree.map(np.array, landed)
@@ -119,6 +123,7 @@ def _judged(kinked: Kinked, demands: Demands, reach: np.ndarray, before: Evidenc
     if len(rows := np.flatnonzero(~is_near)):
         put_rows(landed, rows, kinked[rows].land(0 * region.x[rows], width[rows], climbs=True))
         is_near = _is_near(kinked, landed, demands, reach)
+    has_left &= ~is_near & (decide(before) == Reason.NOT_SMOOTH)
 
     values, unit = np.linalg.eigvalsh(landed.model.hessian), kinked.slope * region.length
     is_along = np.abs(values) < _KINK
@@ -136,7 +141,7 @@ def _judged(kinked: Kinked, demands: Demands, reach: np.ndarray, before: Evidenc
         is_near=np.ones(count, bool),
         is_at_kink=np.ones(count, bool),
     )
-    # Far from any kink, the rule for smooth points knew better.
+    # Where no kink acts, the rule for smooth points knew better.
     is_near &= ~is_along.all(1) | (decide(before) == Reason.NOT_SMOOTH)
     if len(rows := np.flatnonzero(is_near & demands.wants_search)):
         part = take_rows(seen, rows)
@@ -181,11 +186,15 @@ def _look_around(kinked: Kinked, landed: Landed, seen: Evidence) -> np.ndarray:
     if len(region.problem.own_types) > 1:  # Each run has a landscape of its own.
         cells = np.arange(len(region))[:, None]
     _, leaders, leader_of = np.unique(cells + 0.0, axis=0, return_index=True, return_inverse=True)
-    way, slopes = _way_down(kinked[leaders], take_rows(landed, leaders))
+    way, slopes, is_isolated = _restarts(kinked[leaders], take_rows(landed, leaders))
     seen.descent[:], (near, far) = kinked[leaders].in_users_units(way)[leader_of], slopes[leader_of].T
 
+    # The Hessian may have seen only the curved side of a flat region's edge.
+    is_edge = ~is_isolated[leader_of] & ~seen.descent.any(1) & (seen.nullity == 0)
+    seen.nullity[is_edge], seen.min_eigenvalue[is_edge], seen.counts_are_bounds[is_edge] = 1, 0, True
+
     falls, is_open = seen.descent.any(1), (near < -SLOPE_TOLERANCE) & (far < 0)
-    is_saddle = decide(seen) // 10 == Outcome.STRICT_SADDLE
+    is_saddle = outcome(seen) == Outcome.STRICT_SADDLE
     # Four times as far out, the slope is the same for descent of first order, and fourfold for curvature.
     is_new = falls & ~is_saddle & is_open & (far > 6 * near)
     seen.slopes_down[:] |= is_new & (far > 2 * near)
@@ -195,18 +204,24 @@ def _look_around(kinked: Kinked, landed: Landed, seen: Evidence) -> np.ndarray:
     return is_new | (falls == is_saddle)
 
 
-def _way_down(kinked: Kinked, landed: Landed) -> tuple[np.ndarray, np.ndarray]:
-    """The move to the lowest point that was reached, or zero; and its slopes at two places near its start."""
+def _restarts(kinked: Kinked, landed: Landed) -> tuple[np.ndarray, ...]:
+    """The move to the lowest end, or zero; its slopes at two places near its start; and if all came back."""
     count, size = landed.offset.shape
-    draws = host_unit(np.random.default_rng(0).standard_normal((_NUM_RESTARTS // 2, size)))
-    starts = landed.offset[:, None] + _RESTART_DISTANCE * np.concatenate([draws, -draws])
+    draws = np.random.default_rng(0).standard_normal((_NUM_RESTARTS // 2, size))
+    # Descent of higher order shows only further out. Along flat directions, no other basin is in the way.
+    values, vectors = np.linalg.eigh(landed.model.hessian)
+    flat = vectors * (np.abs(values) <= _FLAT)[:, None]
+    moves = _RESTART_DISTANCE * host_unit(draws) + np.zeros((count, 1, 1))
+    moves[:, :2] += TIGHT * host_unit(draws[:2] @ flat @ flat.mT)
+    starts = landed.offset[:, None] + np.concatenate([moves, -moves], 1)
     each = kinked[np.arange(count).repeat(_NUM_RESTARTS)]
     ends = each.land(starts.reshape(-1, size), np.full(len(each.slope), _CLOSE), climbs=False)
     values = np.nan_to_num(ends.model.value, nan=np.inf).reshape(count, -1)
     way = ends.offset.reshape(starts.shape)[np.arange(count), values.argmin(1)] - landed.offset
     way *= (values.min(1) < landed.model.value - _LEAST_FALL)[:, None]
     grads = (kinked.model(landed.offset + t * host_unit(way), FINEST).grad for t in (_CLOSE, 4 * _CLOSE))
-    return way, np.stack([inner(grad, host_unit(way)) for grad in grads], 1)
+    are_back = host_norm(ends.offset.reshape(starts.shape) - landed.offset[:, None]) < _CLOSE / np.sqrt(size)
+    return way, np.stack([inner(grad, host_unit(way)) for grad in grads], 1), are_back.all(1)
 
 
 @RowKernel

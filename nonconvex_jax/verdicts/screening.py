@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from nonconvex_jax.backends import RowKernel, Tiling, tiling, transfers
+from nonconvex_jax.core.codes import Reason
 from nonconvex_jax.linalg.hessian import normal_stiffness
 from nonconvex_jax.linalg.vectors import norm
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.problem.faces import Face
-from nonconvex_jax.verdicts import edges, lengths, quick
+from nonconvex_jax.verdicts import edges, kinks, lengths, quick
 from nonconvex_jax.verdicts.context import Context
 from nonconvex_jax.verdicts.inverses import is_dense, max_flat_modes
 from nonconvex_jax.verdicts.smoothness import NEAR, TIGHT
@@ -124,7 +125,10 @@ def _screen(problem: Problem, run: Journeys, scales: jax.Array, spreads: jax.Arr
     certificate = (
         _certify_on_face(problem, case) if problem.geometry.is_bounded else _certify(problem, case)[0]
     )
-    return seen._replace(certificate=certificate._replace(reason=certificate.reason.astype(jnp.int8)))
+    reason = certificate.reason
+    if run.visits is not None and kinks.are_judged(problem):  # Newton's method knows of no kink in the cloud.
+        reason = jnp.where(reason == Reason.FAR_FROM_CRITICAL, quick.OPEN, reason)
+    return seen._replace(certificate=certificate._replace(reason=reason.astype(jnp.int8)))
 
 
 def _certify(problem: Problem, case: quick.Case) -> tuple[quick.Certificate, jax.Array]:

@@ -15,6 +15,7 @@ from nonconvex_jax.landscapes import CATALOGUE
 FALSE_ALARM = 1e-4
 # These are tabulated to six decimals. All other known points are exact.
 TABULATED = {"himmelblau", "muller_brown", "six_hump_camel"}
+TESTED_BY_STUDIES = "lennard_jones", "thomson", "concave_box", "maximal_cliques", "spin_ring", "brockett"
 VARIANTS = {
     "rayleigh_quotient, repeated": functools.partial(landscapes.rayleigh_quotient, (3, -1, -1)),
     "phase_retrieval, limit": functools.partial(landscapes.phase_retrieval, 5, None),
@@ -38,7 +39,7 @@ def derivatives(landscape, points):
     return jax.device_get(everything(points.reshape(len(points), -1)))
 
 
-@pytest.mark.parametrize("name", [n for n in CATALOGUE | VARIANTS if n not in ("lennard_jones", "thomson")])
+@pytest.mark.parametrize("name", [name for name in CATALOGUE | VARIANTS if name not in TESTED_BY_STUDIES])
 def test_known_points_are_critical_and_of_their_kind(name, float64):
     landscape = (CATALOGUE | VARIANTS)[name]()
     known = landscape.known
