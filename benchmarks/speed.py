@@ -22,6 +22,7 @@ import races
 import random_data
 import scientific
 import shapes
+import spaces
 from entries import Rows
 
 from nonconvex_jax.backends.devices import on_cpu
@@ -68,6 +69,7 @@ def sections(options: argparse.Namespace) -> dict[str, Callable[[], Rows]]:
         ),
         "instances": lambda: random_data.race_instances(options.budget),
         "minibatches": lambda: random_data.race_batched(options.budget),
+        "spaces": lambda: spaces.race(options.budget),
         "audit": shapes.audit_shares,
         "points": lambda: entries.single_points((100,) if options.quick else (10, 100, 10_000)),
         "growth": lambda: entries.growth(10**6),
@@ -118,6 +120,8 @@ def targets(results: Results) -> Iterator[tuple[str, float, float, bool]]:
         ("data for each run, mean ratio", mean, column("instances", "ratio"), 10, True),
         ("minibatches, mean ratio", mean, column("minibatches", "ratio"), 10, True),
         ("  standard errors between the sides, most", max, apart, 4, False),
+        ("spaces, mean ratio", mean, column("spaces", "ratio"), 10, True),
+        ("  runs that end at the same value, least share", min, column("spaces", "same_value"), 0.97, True),
         ("awkward shapes, warm, over plain vmap, most", max, column("shapes", "warm_ratio"), 3, False),
         ("  first call, less our fixed cost, most", max, column("shapes", "first_ratio"), 3, False),
         ("the audit's share of a second or so, most", max, column("audit", "share"), 0.05, False),
