@@ -1,4 +1,4 @@
-"""Studies on each space, beside a hand-written projected loop that ends with the curvature along the space."""
+"""Studies on each space, beside a projected loop that ends with `eigvalsh` along the space."""
 
 import functools
 from collections.abc import Callable

@@ -41,8 +41,9 @@ def _space(options: argparse.Namespace) -> Any:
     if options.sphere:
         raise ValueError("--space and --sphere are both given; leave one out.")
     forms: dict[tuple[str, int], Callable[..., Any]] = {
-        ("box", 2): ncj.Box, ("simplex", 0): ncj.Simplex, ("stiefel", 0): ncj.Stiefel, ("torus", 0): ncj.Torus,
-        ("torus", 1): ncj.Torus, ("sphere", 0): ncj.Sphere, ("sphere", 1): functools.partial(ncj.Sphere, None),
+        ("box", 2): ncj.Box, ("simplex", 0): ncj.Simplex, ("stiefel", 0): ncj.Stiefel,
+        ("torus", 0): ncj.Torus, ("torus", 1): ncj.Torus,
+        ("sphere", 0): ncj.Sphere, ("sphere", 1): functools.partial(ncj.Sphere, None),
     }  # fmt: skip
     name, _, text = options.space.partition(":")
     try:

@@ -91,7 +91,7 @@ _REASON_TEXT = {
     Reason.HOVERING_AT_MINIMUM: "the run goes on moving about a minimum, in a cloud that does not drift",
     Reason.HOVERING_AT_SADDLE: "the run goes on moving about a strict saddle, in a cloud that does not drift",
     Reason.MINIMUM_AT_KINK: "the point is stationary at a kink, and no descent was found around it",
-    Reason.DESCENT_FROM_KINK: "the point is stationary at a kink, and the slope is negative on some side of it",
+    Reason.DESCENT_FROM_KINK: "the point is stationary at a kink, and slopes down on some side of it",
     Reason.NEGATIVE_CURVATURE: "the curvature is negative in some direction",
     Reason.HELD_BY_ROUNDING: "rounding alone holds the run there; in exact arithmetic it would move on",
     Reason.HIGHER_ORDER_DESCENT: "no curvature is negative, but the value falls along a flat direction",

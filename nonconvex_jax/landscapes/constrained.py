@@ -20,7 +20,7 @@ _TRIANGLE_WITH_A_TAIL = (0, 1), (1, 2), (0, 2), (2, 3), (3, 4)
 
 
 def concave_box(dim: int = 3, peak: float = 0.4) -> Landscape:
-    """-|x - peak|^2 / 2 on the unit cube. Every corner is a minimum, and each coordinate ends on its own side."""
+    """-|x - peak|^2 / 2 on the unit cube. Every corner is a minimum, and no run crosses the peak."""
     dim, peak = checks.count("dim", dim), checks.probability("peak", peak)
 
     def objective(x: jax.Array) -> jax.Array:

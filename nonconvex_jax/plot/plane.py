@@ -21,7 +21,10 @@ class Plane(NamedTuple):
 
     @classmethod
     def of_two_parameters(cls, study: Study) -> "Plane":
-        return cls(np.zeros(2), np.eye(2), tuple(entries("params", study.params)))
+        labels = tuple(entries("params", study.params))
+        if study.layout.complex_leaves:
+            labels = f"Re {labels[0]}", f"Im {labels[0]}"
+        return cls(np.zeros(2), np.eye(2), labels)
 
     @classmethod
     def through(cls, points: np.ndarray) -> "Plane":

@@ -68,7 +68,7 @@ def locate(
 
 
 def _move_to_kinks(context: Context, ends: Region, found: Findings, table: PointTable) -> None:
-    """Newton's method knows nothing of kinks. Points at one are isolated or flat, and have no top eigenvalue."""
+    """Newton's method knows nothing of kinks. The curvature across one is infinite."""
     rows, place = kinks.places(context, ends, ~found.is_minimum)
     columns = table.x, table.radius, table.value, table.value_error
     put_rows(columns, rows, tuple(place))

@@ -128,21 +128,25 @@ class Simplex:
     def _with_sum(self, total: int, x: jax.Array, low: Any, high: Any) -> jax.Array:
         """Shift the free entries alike, and hold those that fall below their bound (Michelot 1986)."""
 
-        def shifted(x: jax.Array, low: Any, is_held: jax.Array) -> jax.Array:
-            x = jnp.where(is_held, low, x)
-            count = jnp.sum(~is_held, self.axis, x.dtype, keepdims=True)
-            return jnp.where(is_held, low, x - (jnp.sum(x, self.axis, keepdims=True) - total) / count)
+        def shift_for(x: jax.Array, low: Any, is_held: jax.Array) -> jax.Array:
+            count = jnp.sum(jnp.where(is_held, 0, jnp.ones_like(x)), self.axis, keepdims=True)
+            return (jnp.sum(jnp.where(is_held, low, x), self.axis, keepdims=True) - total) / count
 
-        def hold_more(now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            falls = shifted(fixed, floor, now[0]) < floor
-            return now[0] | falls, jnp.any(falls)
+        def held_at(shift: Any) -> jax.Array:
+            return (low == high) | (fixed - shift < floor)
 
-        is_held = jnp.broadcast_to(low == high, x.shape)
-        # A large common part would round away the total, and could leave no entry free.
-        top = lax.stop_gradient(jnp.max(jnp.where(is_held, -np.inf, x), self.axis, keepdims=True))
-        x = x - jnp.where(jnp.abs(top) > 2, top, 0)
+        def rise(now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            shift = shift_for(fixed, floor, held_at(now[0]))
+            return jnp.maximum(shift, now[0]), jnp.any(shift > now[0])
+
+        if total:  # A large common part would round it away, and could leave no entry free.
+            top = lax.stop_gradient(jnp.max(jnp.where(low == high, -np.inf, x), self.axis, keepdims=True))
+            x = x - jnp.where(jnp.abs(top) > 2, top, 0)
         fixed, floor = lax.stop_gradient((x, low))
-        return shifted(x, low, lax.while_loop(lambda now: now[1], hold_more, (is_held, jnp.bool_(True)))[0])
+        first = shift_for(fixed, floor, jnp.broadcast_to(low == high, x.shape)), jnp.bool_(True)
+        is_held = held_at(lax.while_loop(lambda now: now[1], rise, first)[0])
+        shifted = x - shift_for(x, low, is_held)
+        return jnp.where(is_held | (shifted < low), low, shifted)
 
 
 def _clipped(x: jax.Array, low: Any, high: Any) -> jax.Array:

@@ -132,8 +132,8 @@ class Definition:
         rounding = 64 * self.layout.eps * abs(here)
         if abs(turned - here) > 1e-3 * max(abs(value - here) for value in others) + rounding:
             raise ValueError(
-                f"space is {self.space}, but the objective changes by {turned - here:.3g} over whole periods; "
-                "pass the period that it has, or None for coordinates that do not repeat."
+                f"space is {self.space}, but the objective changes by {turned - here:.3g} over whole "
+                "periods; pass the period that it has, or None for coordinates that do not repeat."
             )
 
     def _trace(self, part: Callable[[Any], PyTree], arrays: list[Any]) -> tuple[Traced, PyTree]:

@@ -57,7 +57,7 @@ def blocked(geometry: Geometry, grad: jax.Array, touches: jax.Array) -> tuple[ja
 def holding(geometry: Geometry, side: jax.Array, holds: jax.Array) -> jax.Array:
     """Those sides where `holds` is true. A coordinate with equal bounds is always held."""
     low, high = geometry.limits()
-    return jnp.where(low == high, -1, jnp.where(holds, side, 0)).astype(np.int8)
+    return jnp.where(low == high, -1, jnp.where(holds, side, 0))
 
 
 def multipliers(geometry: Geometry, grad: jax.Array, side: jax.Array) -> jax.Array:

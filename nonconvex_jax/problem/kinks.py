@@ -64,7 +64,7 @@ def switches(problem: Problem, x: jax.Array) -> jax.Array:
 
 
 def rounded_off(problem: Problem, count: int) -> Problem:
-    """Each run brings one more array: for each of the `count` switches, the size under which it is rounded."""
+    """Each run brings one more array: for each of the `count` switches, the width of its rounding."""
     widths = jax.ShapeDtypeStruct((count,), problem.layout.dtype)
 
     def value(params: Any, args: list[jax.Array]) -> jax.Array:

@@ -19,7 +19,7 @@ class Layout:
     """The structure, shapes and float width of the parameters.
 
     Attributes:
-        complex_leaves: Their numbers. In the flat vector, each entry's real part comes before its imaginary one.
+        complex_leaves: Their numbers. In the flat vector, each real part comes before its imaginary one.
     """
 
     structure: Any

@@ -162,7 +162,7 @@ class Problem:
         if self.is_smooth:
             return self.evaluate(params), self
         raw, (low, high) = self.on_face(Face()).evaluate(params), self.geometry.limits()
-        touches = (params >= high).astype(np.int8) - (params <= low)
+        touches = jnp.where(params <= low, -1, (params >= high).astype(params.dtype))
         side, grad = reused(faces.blocked(self.geometry, raw.grad, touches))
         return Point(params, raw.value, grad, raw.grad - grad), self.on_face(Face(side, is_closed=is_closed))
 

@@ -140,7 +140,7 @@ def _least_curvatures(context: Context, points: Region, inward: np.ndarray) -> t
 def _search_folded(
     context: Context, points: Region, demands: Demands, inward: np.ndarray, noise: np.ndarray
 ) -> Evidence:
-    """The usual rule, in coordinates that cannot leave the cone. Its curvature is of fourth order in those."""
+    """The usual rule, in coordinates that cannot leave the cone. In those, curvature is of fourth order."""
     dtype, length = points.layout.dtype, points.length[:, None]
     fold = inward / (search.REACH * length)
     folded = edges.on_faces(points, edges.sides(points), points.x.astype(dtype), fold.astype(dtype))

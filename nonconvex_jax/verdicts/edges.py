@@ -38,7 +38,7 @@ def holds(problem: Problem, x: jax.Array, length: Any) -> Holds:
     images = jnp.nan_to_num(jnp.abs(lax.map(product, jnp.concatenate([probes, sizes * probes]))), posinf=0)
     curvature, noise = images[:2].max(0), 8 * layout.eps * images[2:].max(0) + 8 * layout.eps * jnp.abs(grad)
 
-    slack, nearer = jnp.minimum(x - low, high - x), jnp.where(x - low <= high - x, -1, 1).astype(np.int8)
+    slack, nearer = jnp.minimum(x - low, high - x), jnp.where(x - low <= high - x, -1, 1).astype(x.dtype)
     reach = NEAR * length + 4 * layout.eps * jnp.max(jnp.abs(x))
     side, _ = faces.blocked(geometry, grad, jnp.where(slack <= reach, nearer, 0))
     push = faces.multipliers(geometry, grad, side)

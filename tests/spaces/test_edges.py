@@ -123,8 +123,9 @@ def best_fit():
 
 
 METHODS = {
-    "gd": ncj.gd(), "armijo_gd": ncj.armijo_gd(), "noisy_gd": ncj.noisy_gd(), "perturbed_agd": ncj.perturbed_agd(),
-    "newton_cg": ncj.newton_cg(), "negative_curvature_descent": ncj.negative_curvature_descent(),
+    "gd": ncj.gd(), "armijo_gd": ncj.armijo_gd(), "noisy_gd": ncj.noisy_gd(),
+    "perturbed_agd": ncj.perturbed_agd(), "newton_cg": ncj.newton_cg(),
+    "negative_curvature_descent": ncj.negative_curvature_descent(),
     "adam": optax.adam(0.02), "lbfgs": optax.lbfgs(),
 }  # fmt: skip
 

@@ -90,6 +90,11 @@ def test_complex_runs_find_the_roots_of_unity(method, tmp_path):
     assert study.rate("minimum").count > 190
 
 
+def test_one_complex_parameter_has_a_map_of_basins():
+    study = ncj.run_study(lambda z: jnp.abs(z**3 - 1) ** 2, starts=ncj.normal(0j), num_starts=100)
+    assert ncj.plot.basins(study, resolution=8).get_ylabel() == "Im params"
+
+
 def test_complex_directions_count_twice():
     rng = np.random.default_rng(0)
     half = rng.normal(size=(3, 3)) + 1j * rng.normal(size=(3, 3))
