@@ -9,6 +9,28 @@ import pytest
 from nonconvex_jax.backends.native import machine
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the cases that are left out for time")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=list(filter(is_only_thorough, items)))
+        items[:] = [item for item in items if not is_only_thorough(item)]
+
+
+def is_only_thorough(item):
+    """The cases of a marked test, but for those that the mark names; and float64 above the backends."""
+    case, mark = item.name.partition("[")[2].removesuffix("]"), item.get_closest_marker("thorough")
+    if mark:
+        return case not in mark.kwargs.get("but", ())
+    return (
+        "dtype" in getattr(item, "fixturenames", ())
+        and "float64" in case
+        and "backends" not in item.path.parts
+    )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """Most of a test's time is the compiler's, so it optimizes only where a test is marked `as_shipped`."""

@@ -21,6 +21,7 @@ def harness(monkeypatch):
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+@pytest.mark.thorough(but=["saddle_avoidance", "sgd_escape"])
 def test_quick_version_agrees_and_draws_a_figure(script, harness, monkeypatch, tmp_path):
     figure = tmp_path / "figure.png"
     monkeypatch.setattr(sys, "argv", [str(script), "--quick", "--figure", str(figure)])

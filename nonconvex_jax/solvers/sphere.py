@@ -83,6 +83,8 @@ def checked_array(name: str, value: Any, ndim: int) -> tuple[np.ndarray, np.dtyp
     if getattr(array, "ndim", None) != ndim or array.size == 0:
         wanted = "a matrix" if ndim == 2 else "a vector"
         raise ValueError(f"{name} is {reprlib.repr(value)}; pass {wanted} that is not empty.")
+    if np.iscomplexobj(array):
+        raise TypeError(f"{name} is {array.dtype}; pass real numbers.")
     dtype = Layout.of(name, array).dtype
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds {np.asarray(array)[~np.isfinite(array)][0]}; pass finite numbers.")

@@ -30,6 +30,7 @@ def wells(w):
 @pytest.mark.parametrize(
     "method", [ncj.gd(0.1), ncj.perturbed_gd(0.1), optax.lbfgs()], ids=["gd", "pgd", "lbfgs"]
 )
+@pytest.mark.thorough(but=["gd"])
 def test_all_backends_end_alike_and_replay_their_runs(method, float64):
     options = {"starts": ncj.normal((2,), 0.5), "num_starts": 300, "grad_tol": 1e-6}
     studies = [ncj.run_study(nesterov, method, backend=name, **options) for name in ("auto", "lanes", "vmap")]
@@ -90,6 +91,7 @@ def test_narrow_indices_read_and_write_a_long_table():
 
 
 @pytest.mark.parametrize("backend", ["auto", "lanes"])
+@pytest.mark.thorough(but=["auto"])
 def test_rbg_keys_give_each_run_its_own_start_and_noise(backend):
     key, sampler, method = jax.random.key(0, impl="rbg"), ncj.normal((3,)), ncj.noisy_gd(0.01, noise=0.01)
     study = ncj.run_study(wells, method, starts=sampler, num_starts=50, key=key, max_steps=5, backend=backend)
@@ -98,6 +100,7 @@ def test_rbg_keys_give_each_run_its_own_start_and_noise(backend):
         np.testing.assert_array_equal(study.replay(i).params[[0, -1]], [study.start(i), study.params[i]])
 
 
+@pytest.mark.thorough
 def test_eigvalsh_in_the_objective_ends_at_the_dimerised_chain():
     def chain(u, xp=jnp):
         hopping = xp.diag(u - 1, 1)
@@ -126,6 +129,7 @@ def test_no_lapack_call_is_left_with_a_batch():
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), safe(stack), plain(stack))
 
 
+@pytest.mark.thorough
 def test_a_callback_needs_no_batching_method():
     def sine(quarter_turns):
         @jax.custom_jvp
@@ -157,6 +161,7 @@ def test_idle_lanes_are_not_evaluated_at_made_up_points():
     assert study.rate("minimum").count == 20
 
 
+@pytest.mark.thorough
 def test_an_adaptive_ode_solver_with_its_direct_adjoint():
     def misfit(w):
         solution = diffrax.diffeqsolve(
@@ -172,6 +177,7 @@ def test_an_adaptive_ode_solver_with_its_direct_adjoint():
     np.testing.assert_allclose(study.params, 0.5, atol=0.02)  # The solver's tolerance, over the slope.
 
 
+@pytest.mark.thorough
 def test_a_tree_of_many_leaves_has_a_whole_hessian_and_few_kernels(compilations):
     starts = ncj.normal([np.zeros(6)] * 50)
     study = ncj.run_study(

@@ -73,6 +73,7 @@ def assert_all_backends_agree(cases):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("part", range(NUM_PARTS))
+@pytest.mark.thorough(but=["0-0", "1-0"])
 def test_every_operation(part, seed):
     with jax.enable_x64(seed % 2 == 1):
         assert_all_backends_agree([(name, seed) for name in list(programs.OTHERS)[part::NUM_PARTS]])
@@ -80,6 +81,7 @@ def test_every_operation(part, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("bits", [8, 16, 32, 64])
+@pytest.mark.thorough(but=["8-0"])
 def test_every_index_type(bits, seed, float64):
     kinds = [np.dtype(f"int{bits}"), np.dtype(f"uint{bits}")]
     # With one seed, each operation meets each width with one sign. The next seed gives it the other.

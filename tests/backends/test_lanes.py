@@ -79,6 +79,7 @@ def assert_same_as_vmap(function, *args):
 
 
 @pytest.mark.parametrize("seed", range(len(OPERATIONS) // 2))
+@pytest.mark.thorough(but=["0", "1", "2", "3"])
 def test_random_programs_and_their_gradients_match_vmap(seed, float64):
     rng = np.random.default_rng(seed)
     order = rng.permutation([2 * seed, 2 * seed + 1, *rng.integers(len(OPERATIONS), size=2)])

@@ -85,6 +85,7 @@ def test_a_fault_at_the_ends_alone_is_caught_also_in_a_pool_that_has_passed(plan
     assert path.read_bytes() == saved
 
 
+@pytest.mark.thorough
 def test_a_wrong_draw_is_caught(plant):
     plant("cbrt", lambda y: -y)
     assert_moves_to_vmap(
@@ -102,6 +103,7 @@ def test_a_fault_in_the_method_alone_is_caught(plant):
     assert_moves_to_vmap("first steps", wells, Tamed())
 
 
+@pytest.mark.thorough
 def test_a_fault_in_the_quick_test_alone_is_caught(monkeypatch):
     certify = quick.certify
 
@@ -113,6 +115,7 @@ def test_a_fault_in_the_quick_test_alone_is_caught(monkeypatch):
     assert_moves_to_vmap("reported value", lambda w: wells(w) + 0.125)
 
 
+@pytest.mark.thorough
 def test_a_program_with_no_rule_runs_on_vmap_unless_native_is_named():
     def ranked(w):
         return wells(w) + 0 * lax.top_k(w, 1)[0][0]
@@ -149,6 +152,7 @@ ROUGH = {
 
 @pytest.mark.as_shipped
 @pytest.mark.parametrize("name", ROUGH)
+@pytest.mark.thorough(but=["terms that cancel", "a kink at the end", "overflow"])
 def test_rounding_raises_no_alarm(name):
     for key in range(5):
         backend = "lanes" if name == "half precision" else "native"

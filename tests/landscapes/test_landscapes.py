@@ -76,6 +76,7 @@ def test_objective_keeps_the_float_width_of_its_parameters(name, dtype):
 @pytest.mark.parametrize(
     "name", ["muller_brown", "tilted_wells", "matrix_sensing", "phase_retrieval", "deep_linear"]
 )
+@pytest.mark.thorough(but=["tilted_wells", "deep_linear"])
 def test_default_study_ends_at_minima_and_finds_the_lowest(name):
     landscape = CATALOGUE[name]()
     known = landscape.known

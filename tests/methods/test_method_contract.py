@@ -101,6 +101,7 @@ def test_every_method_of_the_catalogue_is_under_contract():
 
 
 @pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.thorough(but=[*(f"euclidean-64-{name}" for name in BUILDERS), "sphere-32-gd"])
 def test_contract(name, space, compilations):
     if name == "theorem_pgd" and space is not None:
         with pytest.raises(ValueError, match="work in float64"):
@@ -173,6 +174,9 @@ class Metered:
     def linearize(self, x):
         point, product = self.problem.linearize(x)
         return point, functools.partial(self.counted, "hvps", product)
+
+    def smooth_at(self, x):
+        return self
 
     def tangent_geometry(self, x):
         return type(self.problem).tangent_geometry(self, x)

@@ -169,6 +169,7 @@ def test_eigenvalues_on_a_sphere_leave_out_the_normal_direction():
     np.testing.assert_allclose(found, np.repeat([(1, 3, 0), (-1, 2, 1), (-3, -2, 2)], 2, 0), atol=64 * EPS)
 
 
+@pytest.mark.thorough
 def test_a_problem_too_large_for_a_hessian():
     def objective(w):
         return (w["well"] ** 2 - 1) ** 2 / 4 + jnp.sum(jnp.linspace(1, 3, 299) * w["rest"] ** 2) / 2

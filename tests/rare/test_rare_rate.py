@@ -94,6 +94,7 @@ def test_new_numbers_compile_nothing_and_a_key_repeats(deep, compilations):
     assert compilations == []
 
 
+@pytest.mark.thorough
 def test_intervals_cover():
     rates = [rate_of(grad_tol=1e-2, key=key, confidence=0.95) for key in range(12)]
     covered = sum(rate.low < closed_form(1e-2) < rate.high for rate in rates if not rate.is_bound)
@@ -106,6 +107,7 @@ def test_intervals_cover():
 
 
 @pytest.mark.as_shipped
+@pytest.mark.thorough
 def test_a_bent_and_rotated_manifold_in_20_dimensions():
     rate = rate_of(nesterov(20, True, 0.3), starts=ncj.normal((20,), 0.5), grad_tol=1e-3, num_runs=80_000)
     assert_estimates(rate, by_bisection(1e-3, bend=0.3, first_stop=1))
@@ -126,6 +128,7 @@ def test_normals_map_to_the_samplers_own_law(sampler):
         assert stats.ks_2samp(statistic(mapped), statistic(drawn)).pvalue > 1 - SURE
 
 
+@pytest.mark.thorough
 def test_a_tree_on_the_sphere_agrees_with_counting():
     def objective(p):
         return p["a"] ** 2 + 2 * p["b"][0] ** 2 + 0.5 * p["a"] * p["b"][1]

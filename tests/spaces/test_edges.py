@@ -51,6 +51,7 @@ def quadratic(w, matrix):
 
 
 @pytest.mark.parametrize("size", [4, 14])  # All faces are tried, and they are searched.
+@pytest.mark.thorough(but=["4"])
 def test_copositivity_agrees_with_many_local_searches(size):
     rng, outcomes = np.random.default_rng(size), set()
     for _ in range(6):
@@ -131,6 +132,7 @@ METHODS = {
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.thorough(but=["gd", "newton_cg", "adam", "lbfgs"])
 def test_methods_find_what_scipy_does_on_a_tree_of_spaces(name):
     starts = ncj.normal({"box": np.zeros(3), "shares": np.zeros(3)})
     study = ncj.run_study(misfit, METHODS[name], starts=starts, num_starts=32, space=MIXED)

@@ -60,6 +60,7 @@ def test_a_wide_matrix_and_a_start_of_low_rank_are_refused():
         ncj.classify(jnp.sum, [[1.0, 0], [0, 0], [0, 0]], space=ncj.Stiefel())
 
 
+@pytest.mark.thorough
 def test_a_tree_of_spaces_gives_the_singular_value_decomposition():
     table = np.random.default_rng(0).normal(size=(4, 3))
 

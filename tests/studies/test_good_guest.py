@@ -105,5 +105,6 @@ def test_under_disable_jit():
     np.testing.assert_array_equal(study.params, ncj.run_study(nesterov, ncj.gd(0.1), **options).params)
 
 
+@pytest.mark.thorough
 def test_under_a_mesh():
     subprocess.run([sys.executable, "-c", ON_A_MESH], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})

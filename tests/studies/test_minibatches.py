@@ -28,6 +28,7 @@ def fit(method, batches, **changes):
 
 
 @pytest.mark.parametrize(("size", "backend"), [(1, "auto"), (8, "auto"), (8, "vmap"), (8, "lanes")])
+@pytest.mark.thorough(but=["1-auto", "8-auto"])
 def test_the_cloud_has_the_variance_that_theory_gives(size, backend):
     study = fit(ncj.gd(0.2), ncj.minibatch(Y, size), backend=backend)
     variance = 0.2 * Y.var() / (size * (2 - 0.2))
@@ -120,6 +121,7 @@ def in_wells(method, scale, size=2, **changes):
     ],
     ids=["default", "adam", "momentum", "decay", "kicks", "agd"],
 )
+@pytest.mark.thorough(but=["default", "adam"])
 def test_any_method_hovers_in_a_well(method):
     study = in_wells(method, 0.3)
     assert np.mean(study.reason == HOVERING) > 0.93  # The default step is short, and forgets slowly.
@@ -144,6 +146,7 @@ def test_noise_that_misses_the_way_down_hovers_at_the_saddle():
 
 
 @pytest.mark.parametrize(("size", "count"), [(2, 64), (20, 64), (2, 8)])
+@pytest.mark.thorough(but=["2-64"])
 def test_runs_that_hop_between_wells_are_at_neither(size, count):
     """Their mean is often near the saddle between. The stiff coordinates hide the hops in the radius."""
     study = in_wells(ncj.gd(0.05), 2.5, size, num_starts=count)

@@ -24,6 +24,7 @@ def classify(example, point):
 
 
 @pytest.mark.parametrize("size", [2, 7])
+@pytest.mark.thorough(but=["float32-2"])
 def test_classify_is_right_on_generated_points(size, dtype):
     right = []
     for example, points in examples(11, 204, size):
@@ -32,6 +33,7 @@ def test_classify_is_right_on_generated_points(size, dtype):
     assert np.mean(right) >= 0.995
 
 
+@pytest.mark.thorough
 def test_studies_are_right_on_generated_points(dtype):
     right = []
     for example, points in examples(12, 60, 7):
@@ -42,6 +44,7 @@ def test_studies_are_right_on_generated_points(dtype):
 
 
 @pytest.mark.parametrize("dense_limit", [256, 0])
+@pytest.mark.thorough(but=["float32-0"])
 def test_the_quick_test_claims_no_false_minimum_and_settles_most_true_ones(dense_limit, dtype, monkeypatch):
     monkeypatch.setattr(inverses, "DENSE_LIMIT", dense_limit)
     monkeypatch.setattr(inverses, "EXACT_LIMIT", dense_limit)
@@ -73,6 +76,7 @@ def test_studies_that_descend_find_the_constructed_minima(dtype):
         assert set(zip(study.outcome, study.nullity)) == {(example.outcome, example.nullity)}, study
 
 
+@pytest.mark.thorough
 def test_dense_and_matrix_free_judging_agree(dtype, monkeypatch):
     for example, points in examples(14, 24, 7):
         dense = classify(example, points[0])

@@ -47,6 +47,7 @@ def test_hidden_saddles_come_with_a_lower_point(name, dtype):
         assert f(verdict.lower_point, *args) < f(point, *args)
 
 
+@pytest.mark.thorough
 def test_the_search_needs_no_basis_of_the_flat_directions(monkeypatch):
     monkeypatch.setattr(inverses, "EXACT_LIMIT", 0)
     turn = ortho_group.rvs(300, random_state=0).astype("f")
@@ -205,6 +206,7 @@ def test_differences_do_not_make_a_degenerate_point_look_curved():
     assert ncj.classify(f, [0.0, 0.0], args=(0.0,)).reason is Reason.NO_DESCENT_FOUND
 
 
+@pytest.mark.thorough
 def test_a_diffrax_solve_with_its_default_adjoint():
     def loss(rate):
         term = diffrax.ODETerm(lambda t, y, rate: -rate * y)

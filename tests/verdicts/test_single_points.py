@@ -56,9 +56,10 @@ CASES = {
         {(1000.7, 0): Outcome.NOT_CONVERGED, (1001, 0): ISOLATED, (1000, 0): STRICT},
     ),
     "far cubic": (lambda x, y: (x - 1000) ** 3 + y**2, {(1000.001, 0): DEGENERATE}),
-    "abs": (lambda x, y: jnp.abs(x) + y**2, {(0, 0): Reason.NOT_SMOOTH, (1e-3, 0): Reason.NOT_SMOOTH}),
-    "relu": (lambda x, y: jax.nn.relu(x - 1) + y**2, {(1, 0): Reason.NOT_SMOOTH, (0.9, 0): FLAT}),
-    "half parabola": (lambda x, y: x * jnp.abs(x) + y**2, {(1e-4, 0): Reason.NOT_SMOOTH}),
+    "abs": (lambda x, y: jnp.abs(x) + y**2, dict.fromkeys([(0, 0), (1e-3, 0)], Reason.MINIMUM_AT_KINK)),
+    "relu": (lambda x, y: jax.nn.relu(x - 1) + y**2, {(1, 0): Reason.MINIMUM_AT_KINK, (0.9, 0): FLAT}),
+    "half parabola": (lambda x, y: x * jnp.abs(x) + y**2, {(1e-4, 0): Reason.NEGATIVE_CURVATURE}),
+    "where": (lambda x, y: jnp.where(x > 0, x, -x) + y**2, {(0, 0): Reason.NOT_SMOOTH}),
     "ledge": (lambda x, y: y**2 - 1e-3 * jax.nn.relu(x + y - 0.02), {(0, 0): FLAT, (-0.15, 0): FLAT}),
     "norm": (lambda x, y: jnp.linalg.norm(jnp.stack([x, y])) ** 2, {(0, 0): Reason.NAN_DERIVATIVE}),
     "stop_gradient": (lambda x, y: 2 * x * sg(x) - x * x / 2 + y**2, {(0, 0): Reason.INCONSISTENT_HESSIAN}),
@@ -151,6 +152,7 @@ def test_masked_pair_potential_names_the_nan(dtype):
     assert ncj.minimize(energy, [[0, 0], [2, 0]], ncj.gd(0.1)).reason is Reason.NAN_DERIVATIVE
 
 
+@pytest.mark.thorough
 def test_objectives_without_a_forward_mode(dtype):
     def fit(rate):
         end = odeint(lambda y, t, rate: -rate * y, jnp.ones(()), jnp.array([0.0, 1.0]), rate)[1]

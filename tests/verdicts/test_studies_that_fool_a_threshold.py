@@ -184,6 +184,7 @@ def test_a_run_stopped_on_its_way_is_not_converged_even_far_from_the_origin(dtyp
         assert_all(ncj.run_study(wells, ncj.gd(0.05), starts=starts, args=(centre,)), "minimum", nullity=0)
 
 
+@pytest.mark.thorough
 def test_saturated_networks_get_no_minimum_that_a_search_in_float64_contradicts():
     rng, lbfgs = np.random.default_rng(0), optax.lbfgs()
     inputs, noise, teacher = (rng.normal(size=shape).astype("f") for shape in ((12, 2), 12, (4, 3)))

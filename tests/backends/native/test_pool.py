@@ -16,6 +16,7 @@ def tones(w, signal):
 
 
 @pytest.mark.parametrize("method", [ncj.perturbed_gd(0.1, wait=20), optax.lbfgs()], ids=["kicks", "searches"])
+@pytest.mark.thorough(but=["kicks"])
 def test_a_run_has_the_same_bits_in_any_pool_and_in_its_replay(method):
     options = {"starts": ncj.normal((6,)), "args": (np.sin(2 * TIMES),), "max_steps": 300, "grad_tol": 1e-3}
     wide, narrow = (

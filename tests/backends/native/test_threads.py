@@ -67,6 +67,7 @@ def springs(x):
         (springs, (10, 2), ncj.perturbed_gd(0.3, wait=5), 4),
     ],
 )
+@pytest.mark.thorough(but=["tones-shape1-method1-8"])
 def test_a_study_ends_where_the_reference_does(objective, shape, method, team, monkeypatch):
     options = {"starts": ncj.normal(shape, 0.7), "num_starts": 9, "max_steps": 600, "grad_tol": 1e-3}
     plain = ncj.run_study(objective, method, backend="vmap", **options)

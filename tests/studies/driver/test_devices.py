@@ -58,6 +58,7 @@ open(checkpoint + process, "w").write(json.dumps(report))
 """
 
 
+@pytest.mark.thorough
 def test_two_processes_of_two_devices_match_one_device(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

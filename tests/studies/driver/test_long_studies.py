@@ -187,6 +187,7 @@ def test_a_full_disk_loses_nothing_that_was_saved(unbroken, tmp_path):
     assert_same(run(checkpoint=path), unbroken)
 
 
+@pytest.mark.thorough
 def test_killed_processes_leave_a_checkpoint_to_go_on_from(tmp_path, ctrl_c):
     path = tmp_path / "checkpoint"
     script = f"from test_long_studies import run; run(checkpoint={str(path)!r}, num_starts=10**7)"
