@@ -58,7 +58,7 @@ class Box:
         """It tells any two boxes apart, for checkpoints and compiled programs."""
         leaves, structure = jax.tree.flatten((self.low, self.high))
         if sum(leaf.size for leaf in leaves) <= 8:
-            return "Box({}, {})".format(*structure.unflatten([leaf.tolist() for leaf in leaves]))
+            return "Box({}, {})".format(*jax.tree.map(np.ndarray.tolist, (self.low, self.high)))
         content = repr([structure, *((leaf.shape, leaf.tobytes()) for leaf in leaves)])
         return f"Box(bounds with digest {hashlib.blake2b(content.encode(), digest_size=8).hexdigest()})"
 

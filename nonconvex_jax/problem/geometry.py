@@ -37,6 +37,7 @@ class Geometry:
         """Check what the user passed as `space`."""
         if space is None:
             return cls()
+        structure: Any
         spaces, structure = jax.tree.flatten(space, is_leaf=lambda node: node is None or _is_space(node))
         for found in spaces:
             if found is not None and not _is_space(found):

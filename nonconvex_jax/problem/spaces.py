@@ -143,7 +143,7 @@ def _polar_factor(matrix: jax.Array) -> jax.Array:
     # The iteration needs singular values under sqrt(3), and this bounds the square of the largest.
     bound = jnp.max(jnp.sum(jnp.abs(gram), -1, keepdims=True), -2, keepdims=True)
     scale = lax.rsqrt(bound)
-    first = fixed * scale, identity * scale, gram / bound - identity, jnp.int32(0)
+    first: tuple[jax.Array, ...] = fixed * scale, identity * scale, gram / bound - identity, jnp.int32(0)
     _, factor, _, num_steps = lax.while_loop(is_short, step, first)
     x = matrix @ jnp.where(num_steps < _MAX_POLAR_STEPS, factor, jnp.nan)
     for _ in range(2):

@@ -118,8 +118,8 @@ class Memory:
             return shuffled(a, b, width, picks)
 
         a, b, c, d = (runs(range(lane, width, RUN)) for lane in range(RUN))
-        halves = [[mixed(*pair, i, i + 4, i + 1, i + 5) for pair in ((a, b), (c, d))] for i in (0, 2)]
-        names = [mixed(*pair, i, i + 1, i + 4, i + 5) for pair in halves for i in (0, 2)]
+        halves = [[mixed(x, y, i, i + 4, i + 1, i + 5) for x, y in ((a, b), (c, d))] for i in (0, 2)]
+        names = [mixed(x, y, i, i + 1, i + 4, i + 5) for x, y in halves for i in (0, 2)]
         return [Value(code, name, kind, True, code.scope) for name in names]
 
     def store(self, place: Place, element: Element) -> None:
