@@ -240,4 +240,4 @@ def _words(leaf: Any) -> Any:
 def _as_kind(array: Any, dtype: Any) -> Any:
     if not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
         return array
-    return jax.random.wrap_key_data(array, dtype=dtype)
+    return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), dtype)))

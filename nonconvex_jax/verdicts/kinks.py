@@ -186,6 +186,7 @@ def _look_around(kinked: Kinked, landed: Landed, seen: Evidence) -> np.ndarray:
     if len(region.problem.own_types) > 1:  # Each run has a landscape of its own.
         cells = np.arange(len(region))[:, None]
     _, leaders, leader_of = np.unique(cells + 0.0, axis=0, return_index=True, return_inverse=True)
+    leader_of = leader_of.ravel()  # In NumPy 2.0.0 it is a column.
     way, slopes, is_isolated = _restarts(kinked[leaders], take_rows(landed, leaders))
     seen.descent[:], (near, far) = kinked[leaders].in_users_units(way)[leader_of], slopes[leader_of].T
 

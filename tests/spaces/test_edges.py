@@ -226,3 +226,14 @@ def test_an_objective_that_has_no_values_outside():
 def test_bad_spaces_are_refused_with_the_cause(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ncj.run_study(jnp.sum, starts=ncj.normal((3, 2)), num_starts=4, space=make())
+
+
+@pytest.mark.thorough
+def test_rare_rate_takes_a_box():
+    def nesterov(w):
+        return w[0] ** 2 / 2 + w[1] ** 4 / 4 - w[1] ** 2 / 2
+
+    options = {"starts": ncj.normal((2,), 0.5), "space": ncj.Box(-0.8, 0.8), "grad_tol": 1e-2}
+    counted = ncj.run_study(nesterov, ncj.gd(0.1), num_starts=200_000, **options).rate("strict_saddle", 0.999)
+    rare = ncj.rare_rate(nesterov, ncj.gd(0.1), **options)
+    assert rare.low < counted.high and counted.low < rare.high and counted.count > 50
