@@ -134,7 +134,7 @@ class Descent:
     def _steps(self, problem: Problem, run: Journey, unroll: int) -> Journey:
         def step(now: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], None]:
             after, sampling, _point = minibatches.advance(problem, self.method, self.stop, *now[:2])
-            strides = now[3] and _with_stride(*now[3], norm(after.params - now[0].params))
+            strides = now[3] and _with_stride(now[3], norm(after.params - now[0].params))
             return (after, sampling, watch and watch.with_step(now[2], now[0], after), strides), None
 
         before, zero = run.run, jnp.zeros_like(run.longest_block)
@@ -143,7 +143,7 @@ class Descent:
         (after, sampling, sums, strides), _ = lax.scan(
             step, first, length=self.method.block_steps, unroll=unroll
         )
-        if strides is not None:
+        if strides is not None and run.chatter is not None:
             longest, path = strides
             chatter = jnp.where(path > 2 * norm(after.params - before.params), longest, 0)
             run = run._replace(chatter=jnp.where(path > 0, chatter, run.chatter))
@@ -155,7 +155,8 @@ class Descent:
         )
 
 
-def _with_stride(longest: jax.Array, path: jax.Array, stride: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _with_stride(strides: tuple[jax.Array, jax.Array], stride: jax.Array) -> tuple[jax.Array, jax.Array]:
+    longest, path = strides
     return jnp.maximum(longest, stride), path + stride
 
 

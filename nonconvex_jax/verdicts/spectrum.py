@@ -29,8 +29,9 @@ def eigenvalues(problem: Problem, x: np.ndarray, k: int | None, which: str) -> n
         )
     count = dimension if k is None else checks.count("k", k, most=dimension)
     if problem.geometry.is_bounded:
-        problem = _on_its_face(problem, x)
-        count = min(count, int(edges.num_free(problem.geometry, np.asarray(problem.face.side))))
+        side = _sides(problem, x)
+        problem = problem.on_face(Face(side))
+        count = min(count, int(edges.num_free(problem.geometry, np.asarray(side))))
     is_dense = layout.size <= min(max(_SMALL, _PARAMS_PER_PAIR * count), MAX_WHOLE)
     find = _from_the_matrix if is_dense else _one_by_one
     values = find(problem, x, sign, count)
@@ -64,8 +65,8 @@ def _one_by_one(problem: Problem, x: np.ndarray, sign: int, count: int) -> np.nd
 
 
 @jax.jit
-def _on_its_face(problem: Problem, x: Any) -> Any:
-    return problem.on_face(Face(edges.holds(problem, problem.nearest(x), 0.0).side))
+def _sides(problem: Problem, x: Any) -> Any:
+    return edges.holds(problem, problem.nearest(x), 0.0).side
 
 
 @RowKernel
