@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ import scipy.sparse.linalg
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from problems import Case
-from timing import clock
+from timing import Timing, clock
 
 from nonconvex_jax.backends import serial, transfers
 from nonconvex_jax.backends.devices import on_cpu
@@ -96,6 +96,24 @@ def in_chunks(one: Callable[..., Any], rows: Any, budget: float, sizes: list[int
     results = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
     setting = "whole" if size == count else f"chunks of {size}"
     return Stage(statistics.median(times) * count / (affordable * slab), compiling, setting, results, size)
+
+
+def race(
+    ours: Timing, loops: Iterable[Callable[..., Any]], rows: Any, budget: float
+) -> tuple[dict[str, Any], Any]:
+    """A timed study beside the fastest of some loops: a row of figures, and that loop's results."""
+    with jax.default_matmul_precision("highest"):
+        peer = min((in_chunks(loop, rows, budget) for loop in loops), key=lambda stage: stage.seconds)
+    figures = {
+        "num_starts": ours.result.num_starts,
+        "backend": ours.result.settings.backend,
+        "seconds": ours.warm,
+        "first_seconds": ours.first,
+        "peer_seconds": peer.seconds,
+        "ratio": peer.seconds / ours.warm,
+        "at_minima": ours.result.rate("minimum").estimate,
+    }
+    return figures, peer.results
 
 
 def compile_ahead(one: Callable[..., Any], rows: Any) -> None:

@@ -97,24 +97,12 @@ def _row(
     case: Any, ours: Callable[[], ncj.Study], loops: list[Callable[..., Any]], budget: float
 ) -> dict[str, Any]:
     """The two sides draw other numbers, so they must agree in the mean of their final values."""
-    timing, keys = (
-        timed(ours, budget),
-        jax.random.key_data(jax.random.split(jax.random.key(1), case.num_starts)),
-    )
-    with jax.default_matmul_precision("highest"):
-        peer = min((peers.in_chunks(loop, [keys], budget) for loop in loops), key=lambda stage: stage.seconds)
-    study, values = timing.result, [x[np.isfinite(x)] for x in (timing.result.value, peer.results[0])]
+    timing = timed(ours, budget)
+    keys = jax.random.key_data(jax.random.split(jax.random.key(1), case.num_starts))
+    figures, (theirs, _) = peers.race(timing, loops, [keys], budget)
+    values = [x[np.isfinite(x)] for x in (timing.result.value, theirs)]
     error = np.sqrt(sum(x.var() / len(x) for x in values)) + 1e-6
-    return {
-        "num_starts": case.num_starts,
-        "backend": study.settings.backend,
-        "seconds": timing.warm,
-        "first_seconds": timing.first,
-        "peer_seconds": peer.seconds,
-        "ratio": peer.seconds / timing.warm,
-        "at_minima": study.rate("minimum").estimate,
-        "errors_apart": float(abs(values[0].mean() - values[1].mean()) / error),
-    }
+    return figures | {"errors_apart": float(abs(values[0].mean() - values[1].mean()) / error)}
 
 
 def race_instances(budget: float) -> Rows:

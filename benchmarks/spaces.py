@@ -128,17 +128,7 @@ def race(budget: float) -> Rows:
         )  # fmt: skip
         timing = timed(ours, budget)
         study, points = timing.result, [jnp.asarray(timing.result.start(np.arange(count)))]
-        with jax.default_matmul_precision("highest"):
-            loops = (functools.partial(_loop, objective, way, step_size) for way in ways)
-            peer = min((peers.in_chunks(loop, points, budget) for loop in loops), key=lambda s: s.seconds)
-        values = peer.results[0]
-        yield name, {
-            "num_starts": count,
-            "backend": study.settings.backend,
-            "seconds": timing.warm,
-            "first_seconds": timing.first,
-            "peer_seconds": peer.seconds,
-            "ratio": peer.seconds / timing.warm,
-            "at_minima": study.rate("minimum").estimate,
-            "same_value": float(np.isclose(study.value[: len(values)], values, rtol=1e-4, atol=1e-4).mean()),
-        }  # fmt: skip
+        loops = (functools.partial(_loop, objective, way, step_size) for way in ways)
+        figures, (values, _) = peers.race(timing, loops, points, budget)
+        is_same = np.isclose(study.value[: len(values)], values, rtol=1e-4, atol=1e-4)
+        yield name, figures | {"same_value": float(is_same.mean())}

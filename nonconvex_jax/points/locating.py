@@ -36,8 +36,8 @@ def locate(
     ends = Ends.of(x, findings)
 
     def describe(runs: np.ndarray) -> PointTable:
-        region = _region(context, x[runs], starts(runs), take_rows(findings, runs))
         found = take_rows(findings, runs)
+        region = _region(context, x[runs], starts(runs), found)
         table = polishing.describe(region, context.model_type, found.nullity > 0)
         if kinks.are_judged(context.problem):
             _move_to_kinks(context, region, found, table)

@@ -4,7 +4,6 @@ A bound is held only if its multiplier is clearly positive. The others are lifte
 constraint is one with it too.
 """
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +12,6 @@ import numpy as np
 from jax import lax
 
 from nonconvex_jax.backends import RowKernel
-from nonconvex_jax.core.records import take_rows
 from nonconvex_jax.linalg.vectors import probe_vectors
 from nonconvex_jax.problem import Problem, faces
 from nonconvex_jax.problem.faces import Face
@@ -67,20 +65,20 @@ def num_free(geometry: Geometry, side: Any) -> Any:
 def holds_at(region: Region) -> Holds:
     """For the nearest points of the space. Any faces that the region has are ignored."""
     problem, dtype = region.problem.with_own_faces(()), region.layout.dtype
-    rows = region.x.astype(dtype), region.length.astype(dtype), _own_data(region) or None
+    rows = region.x.astype(dtype), region.length.astype(dtype), region.own_data() or None
     return _holds(problem, region.tiling, rows, heartbeat=region.heartbeat)
 
 
 def on_faces(region: Region, *columns: np.ndarray) -> Region:
     """`columns` hold the fields of a `Face` for each point."""
-    problem, data = region.problem.with_own_faces(columns), [*_own_data(region), *columns]
+    problem, data = region.problem.with_own_faces(columns), [*region.own_data(), *columns]
     return Region.around(problem, region.x, region.length, data, region.heartbeat)
 
 
 def off_faces(region: Region) -> Region:
     """To sample the objective at the nearest points of the space."""
-    problem, data = region.problem.with_own_faces(()), _own_data(region) or None
-    return dataclasses.replace(Region.at(problem, region.x, data), length=region.length)
+    problem, data = region.problem.with_own_faces(()), region.own_data() or None
+    return Region.at(problem, region.x, data).with_length(region.length)
 
 
 def sides(region: Region) -> np.ndarray:
@@ -92,11 +90,6 @@ def with_moves_given(region: Region, moves: np.ndarray, is_given: np.ndarray) ->
     """The nearest moves along the space that agree with these where `is_given`."""
     rows = moves.astype(region.layout.dtype), is_given
     return _with_moves_given(region.problem.without_objective(), region.tiling, rows).astype(float)
-
-
-def _own_data(region: Region) -> list[np.ndarray]:
-    tables = region.data or []
-    return take_rows(tables[: len(tables) - region.problem.face_columns], region.data_rows)
 
 
 @RowKernel

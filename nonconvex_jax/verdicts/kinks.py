@@ -17,7 +17,7 @@ from jax import lax
 
 from nonconvex_jax.backends import RowKernel
 from nonconvex_jax.core.codes import Outcome, Reason
-from nonconvex_jax.core.records import put_rows, take_rows
+from nonconvex_jax.core.records import put_rows, take_rows, writable
 from nonconvex_jax.linalg.vectors import host_norm, host_unit, probe_vectors
 from nonconvex_jax.problem import Problem, kinks
 from nonconvex_jax.verdicts import examining, units
@@ -92,7 +92,7 @@ def _kinked(
 ) -> Iterator[tuple[Kinked, np.ndarray]]:
     """The points that have a kink within reach, and their rows. There are none without float64."""
     region, dtype = units.balanced(region, journey), region.layout.dtype
-    own = take_rows(region.data, region.data_rows)
+    own = region.own_data()
     steps = np.broadcast_to(region.units * region.length[:, None], region.x.shape)
     rows = (region.x * region.units).astype(dtype), steps.astype(dtype), own
     switches, widths = _switches(region.problem, region.tiling, rows, heartbeat=region.heartbeat)
@@ -103,7 +103,7 @@ def _kinked(
     near = np.flatnonzero(is_near & (slope > 0) & np.isfinite(slope))
 
     problem = kinks.rounded_off(region.problem, widths.shape[1])
-    data = [*(own or ()), np.nan_to_num(widths, posinf=0)]
+    data = [*own, np.nan_to_num(widths, posinf=0)]
     region = dataclasses.replace(region, problem=problem, data=data, data_rows=np.arange(len(region)))
     with examining.in_float64(
         dataclasses.replace(context, problem=problem, beside_host=None), region
@@ -116,8 +116,7 @@ def _judged(kinked: Kinked, demands: Demands, reach: np.ndarray, before: Evidenc
     region, count = kinked.region, len(kinked.region)
     before.slope_jumps[before.descends] = True  # The search for smooth points may have crossed a kink.
     width = np.clip(np.maximum(reach / 16, demands.chatter / region.length / 2), _CLOSE, TIGHT)
-    landed = kinked.land(0 * region.x, width, climbs=False)
-    landed = jax.tree.map(np.array, landed)
+    landed = writable(kinked.land(0 * region.x, width, climbs=False))
     is_near = _is_near(kinked, landed, demands, reach)
     has_left = ~is_near & (landed.has_left | landed.is_stationary)
     if len(rows := np.flatnonzero(~is_near)):
@@ -147,11 +146,7 @@ def _judged(kinked: Kinked, demands: Demands, reach: np.ndarray, before: Evidenc
         part = take_rows(seen, rows)
         is_near[rows] = _look_around(kinked[rows], take_rows(landed, rows), part)
         put_rows(seen, rows, part)
-    before.slope_jumps[has_left], before.curvature_jumps[has_left], before.is_near[has_left] = (
-        False,
-        False,
-        False,
-    )
+    before.slope_jumps[has_left] = before.curvature_jumps[has_left] = before.is_near[has_left] = False
     put_rows(seen, ~is_near, take_rows(before, ~is_near))
     return seen
 

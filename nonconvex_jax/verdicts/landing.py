@@ -15,7 +15,6 @@ import numpy as np
 from jax import lax
 
 from nonconvex_jax.backends import RowKernel
-from nonconvex_jax.core.records import take_rows
 from nonconvex_jax.linalg.vectors import host_norm
 from nonconvex_jax.problem import Problem
 from nonconvex_jax.verdicts.region import Region, inner
@@ -127,7 +126,7 @@ class Kinked:
 
     def _call(self, kernel: RowKernel, offset: np.ndarray, width: Any, *more: np.ndarray) -> Any:
         region = self.region
-        *own, widths = take_rows(region.data, region.data_rows)  # type: ignore[misc]
+        *own, widths = region.own_data()
         own.append((widths * np.reshape(width, (-1, 1))).astype(widths.dtype))
         rows = region.x * region.units + offset * self._steps, region.stiffness, own, *more
         return kernel(region.problem, region.tiling, rows, heartbeat=region.heartbeat)

@@ -89,6 +89,11 @@ class Region:
         columns = "x", "length", "stiffness", "units", "slack", "data_rows"
         return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
+    def own_data(self) -> list[np.ndarray]:
+        """A row of the runs' own data for each point, without any faces."""
+        tables = self.data or []
+        return take_rows(tables[: len(tables) - self.problem.face_columns], self.data_rows)
+
     def first_problem(self) -> Problem:
         """With the data and the stiffness of the first point."""
         own = jax.tree.map(lambda table: jnp.asarray(table[self.data_rows[0]]), self.data)
