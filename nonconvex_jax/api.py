@@ -16,6 +16,7 @@ from nonconvex_jax.methods import (
     perturbed,
     perturbed_agd,
     perturbed_gd,
+    saddle_search,
     theorem_pgd,
 )
 from nonconvex_jax.problem.bounded import BoundedSpace, Box, Simplex
@@ -23,6 +24,7 @@ from nonconvex_jax.problem.data import minibatch, per_run
 from nonconvex_jax.problem.spaces import Space, Sphere, Stiefel, Torus
 from nonconvex_jax.problem.starts import ball, from_data, normal, uniform
 from nonconvex_jax.rare.events import RunEnd
+from nonconvex_jax.results.atlas import Atlas
 from nonconvex_jax.results.comparison import Comparison, Difference
 from nonconvex_jax.results.critical_points import CriticalPoint, CriticalPoints
 from nonconvex_jax.results.durations import Durations, SaddleTime
@@ -40,6 +42,7 @@ from nonconvex_jax.studies.classify import classify
 from nonconvex_jax.studies.compare import compare
 from nonconvex_jax.studies.curvature import eigenvalues, hvp, min_eigenpair
 from nonconvex_jax.studies.driver.loop import Interrupted
+from nonconvex_jax.studies.explore import explore
 from nonconvex_jax.studies.minimize import minimize
 from nonconvex_jax.studies.rare_rate import rare_rate
 from nonconvex_jax.studies.restart import restart, restart_study
@@ -47,13 +50,13 @@ from nonconvex_jax.studies.run_study import run_study
 from nonconvex_jax.studies.sweep import sweep
 
 __all__ = [
-    "BoundedSpace", "Box", "Comparison", "CriticalPoint", "CriticalPoints", "Difference", "Doubt",
+    "Atlas", "BoundedSpace", "Box", "Comparison", "CriticalPoint", "CriticalPoints", "Difference", "Doubt",
     "Durations", "Estimate", "History", "Interrupted", "Landscape", "Method", "Outcome", "RareRate", "Rate",
     "Reason", "Result", "RunEnd", "SaddleTime", "Simplex", "Space", "Sphere", "Status", "Stiefel", "Study",
     "Summary", "Sweep", "Torus", "Verdict", "armijo_gd", "ball", "classify", "compare", "decaying_gd",
-    "eigenvalues", "from_data", "from_optax", "gd", "hvp", "landscapes", "load", "lowest_eigenpairs",
-    "methods", "min_eigenpair", "minibatch", "minimize", "negative_curvature_descent", "newton_cg",
-    "noisy_gd", "normal", "pca", "per_run", "perturbed", "perturbed_agd", "perturbed_gd", "plan_starts",
-    "pytree", "rare_rate", "restart", "restart_study", "run_study", "static", "sweep", "theorem_pgd",
-    "theory", "trust_region", "uniform",
+    "eigenvalues", "explore", "from_data", "from_optax", "gd", "hvp", "landscapes", "load",
+    "lowest_eigenpairs", "methods", "min_eigenpair", "minibatch", "minimize", "negative_curvature_descent",
+    "newton_cg", "noisy_gd", "normal", "pca", "per_run", "perturbed", "perturbed_agd", "perturbed_gd",
+    "plan_starts", "pytree", "rare_rate", "restart", "restart_study", "run_study", "saddle_search", "static",
+    "sweep", "theorem_pgd", "theory", "trust_region", "uniform",
 ]  # fmt: skip

@@ -20,12 +20,15 @@ from nonconvex_jax.verdicts.screening import compile_screen
 
 
 def prepare(
-    request: Request, backend: str, check: Callable[[Experiment], None] = lambda _: None
+    request: Request, backend: str, check: Callable[[Experiment], None] = lambda _: None, num_runs: int = 0
 ) -> Experiment:
-    """Call it under `settings.ours`. `check` may refuse the experiment before its pool is compiled."""
-    problem = request.definition.problem
-    problem = problem.on_backend(backends.choose_backend(backend, problem, request.num_starts))
-    plan = make_plan(problem, request.num_starts, request.num_lanes, request.devices, request.shared)
+    """Call it under `settings.ours`. `check` may refuse the experiment before its pool is compiled.
+
+    `num_runs` is how many will go at once, if they are not the request's own starts.
+    """
+    problem, num_runs = request.definition.problem, num_runs or request.num_starts
+    problem = problem.on_backend(backends.choose_backend(backend, problem, num_runs))
+    plan = make_plan(problem, num_runs, request.num_lanes, request.devices, request.shared)
     context = Context.of(problem, request.length_scale, plan.tiling.capacity)
     judging = functools.partial(compile_screen, context), functools.partial(compile_full_rule, context)
     auditing = functools.partial(audit.compile_for_runs, context, request.source)

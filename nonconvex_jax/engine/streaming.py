@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
 import jax
@@ -33,6 +33,25 @@ def stream(
 
     `num_examples` is that of `stages.run_chunk`.
     """
+    is_audited = audits and audit.is_needed(experiment.problem)
+    audited = next(_own_chunks(experiment, first), None) if is_audited else None
+
+    def work(there: Experiment, ids: range, heartbeat: Heartbeat) -> T:
+        chunk = stages.run_chunk(there, ids, heartbeat, num_examples)
+        if ids == audited:
+            audit.check_runs(there, chunk)
+        return reduce(there, chunk)
+
+    return deal(experiment, work, progress, first)
+
+
+def deal(
+    experiment: Experiment,
+    work: Callable[[Experiment, range, Heartbeat], T],
+    progress: bool | None = False,
+    first: int = 0,
+) -> Generator[T, None, None]:
+    """`work` on each chunk of the starts, in a worker's thread and with the experiment on its device."""
     plan = experiment.plan
     places = (
         [(None, experiment)]
@@ -40,24 +59,22 @@ def stream(
         else [(d, experiment.on_device(d)) for d in plan.devices]
     )
 
-    def own_chunks() -> itertools.islice:
-        host = jax.process_index() if plan.num_hosts > 1 else 0
-        return itertools.islice(plan.chunks(experiment.num_starts, first), host, None, plan.num_hosts)
-
-    audited = next(own_chunks(), None) if audits and audit.is_needed(experiment.problem) else None
-
     def job(worker: int, ids: range, heartbeat: Heartbeat) -> T:
         device, there = places[worker % len(places)]
         with devices.placed(device):
             if device is not None:
                 compile_full_rule(there.context)
-            chunk = stages.run_chunk(there, ids, heartbeat, num_examples)
-            if ids == audited:
-                audit.check_runs(there, chunk)
-            return reduce(there, chunk)
+            return work(there, ids, heartbeat)
 
     jobs = [functools.partial(job, worker) for worker in range(plan.num_workers)]
-    return workers.stream(jobs, own_chunks(), -(-(experiment.num_starts - first) // plan.num_hosts), progress)
+    total = -(-(experiment.num_starts - first) // plan.num_hosts)
+    return workers.stream(jobs, _own_chunks(experiment, first), total, progress)
+
+
+def _own_chunks(experiment: Experiment, first: int) -> Iterator[range]:
+    plan = experiment.plan
+    host = jax.process_index() if plan.num_hosts > 1 else 0
+    return itertools.islice(plan.chunks(experiment.num_starts, first), host, None, plan.num_hosts)
 
 
 def run_all(experiment: Experiment, reduce: Reduce[T], progress: bool | None = False) -> list[T]:

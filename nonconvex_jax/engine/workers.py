@@ -63,7 +63,7 @@ def stream(
             bar.close()
 
 
-def progress_bar(total: int, wanted: bool | None) -> Any:
+def progress_bar(total: int, wanted: bool | None, unit: str = "run") -> Any:
     """By default a bar appears only on long work, and only where a person is watching."""
     watched = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
     if not (watched if wanted is None else wanted):
@@ -71,4 +71,4 @@ def progress_bar(total: int, wanted: bool | None) -> Any:
     from tqdm import tqdm
 
     delay = 0 if wanted else _BAR_DELAY_SECONDS
-    return tqdm(total=total, unit="run", unit_scale=True, leave=False, delay=delay, miniters=0)
+    return tqdm(total=total, unit=unit, unit_scale=True, leave=False, delay=delay, miniters=0)

@@ -22,7 +22,7 @@ from nonconvex_jax.verdicts.region import Region
 from nonconvex_jax.verdicts.smoothness import NEAR
 
 # Where periodic coordinates are cut while points are compared, in periods. Critical points favour round ones.
-_SEAM = -1 / np.pi
+SEAM = -1 / np.pi
 
 
 @np.errstate(all="ignore")
@@ -32,21 +32,11 @@ def locate(
 ) -> Located:
     """Locate the runs that ended at the rows of `x`. `starts` gives the starts of some of those rows."""
     geometry = context.problem.geometry
-    x = geometry.wrapped(x, _SEAM)
+    x = geometry.wrapped(x, SEAM)
     ends = Ends.of(x, findings)
 
-    def describe(runs: np.ndarray) -> PointTable:
-        found = take_rows(findings, runs)
-        region = _region(context, x[runs], starts(runs), found)
-        table = polishing.describe(region, context.model_type, found.nullity > 0)
-        if kinks.are_judged(context.problem):
-            _move_to_kinks(context, region, found, table)
-        table = _within_edges(region, table) if geometry.is_bounded else table
-        table = table._replace(x=geometry.wrapped(table.x, _SEAM))
-        return table._replace(
-            outcome=found.outcome, num_negative=found.index, nullity=found.nullity,
-            counts_are_bounds=found.counts_are_bounds, first_run=runs,
-        )  # fmt: skip
+    def described(runs: np.ndarray) -> PointTable:
+        return describe(context, x[runs], take_rows(findings, runs), starts(runs))._replace(first_run=runs)
 
     table, labels = PointTable.blank(0, x.shape[1]), np.full(len(x), -1, np.int32)
     left = np.flatnonzero(findings.outcome < Outcome.UNDECIDED.value)
@@ -55,7 +45,7 @@ def locate(
         sample = left[:: -(-len(left) // sample_size)]
         labels[sample] = len(table.x) + np.arange(len(sample))
         table, new_rows = merge(
-            [table, join_rows([describe(sample[rows]) for rows in context.batches(len(sample))])]
+            [table, join_rows([described(sample[rows]) for rows in context.batches(len(sample))])]
         )
         labels = relabel(labels, new_rows)
         left = left[labels[left] < 0]
@@ -64,7 +54,20 @@ def locate(
     runs = np.flatnonzero(labels >= 0)
     np.minimum.at(table.first_run, labels[runs], runs)
     table = table._replace(num_runs=np.bincount(labels[runs], minlength=len(table.x)))
-    return Located(table if geometry.periods is None else _in_first_period(geometry, table), labels)
+    return Located(in_first_period(geometry, table), labels)
+
+
+def describe(context: Context, x: np.ndarray, found: Findings, starts: np.ndarray) -> PointTable:
+    """A row for each of one batch of ends, all at critical points. Periods are cut at `SEAM`."""
+    geometry, region = context.problem.geometry, _region(context, x, starts, found)
+    table = polishing.describe(region, context.model_type, found.nullity > 0)
+    if kinks.are_judged(context.problem):
+        _move_to_kinks(context, region, found, table)
+    table = _within_edges(region, table) if geometry.is_bounded else table
+    return table._replace(
+        x=geometry.wrapped(table.x, SEAM), outcome=found.outcome, num_negative=found.index,
+        nullity=found.nullity, counts_are_bounds=found.counts_are_bounds,
+    )  # fmt: skip
 
 
 def _move_to_kinks(context: Context, ends: Region, found: Findings, table: PointTable) -> None:
@@ -85,8 +88,10 @@ def _within_edges(region: Region, table: PointTable) -> PointTable:
     return table._replace(x=x, radius=radius, min_eigenvalue=lowest, max_eigenvalue=highest)
 
 
-def _in_first_period(geometry: Geometry, table: PointTable) -> PointTable:
+def in_first_period(geometry: Geometry, table: PointTable) -> PointTable:
     """A coordinate that may be zero is, so that no other table has it at the far end of the period."""
+    if geometry.periods is None:
+        return table
     x = geometry.wrapped(table.x)
     gap = geometry.periods - x
     gap = np.where((geometry.periods != 0) & (gap <= 2 * table.radius[:, None]), gap, 0)

@@ -64,6 +64,12 @@ def describe(ends: Region, model_type: type[Model], is_flat: np.ndarray) -> Poin
     return table
 
 
+def along_manifold(region: Region, model_type: type[Model], softest: np.ndarray) -> np.ndarray:
+    """Another point of each point's manifold, a fair step away."""
+    flat = model_type(region).flat_part(region.random_directions(1)[0] + 0 * region.x, softest / 2)
+    return _settle(region.moved_to(region.x + NEAR * region.length[:, None] * host_unit(flat)), model_type).x
+
+
 def _settle(region: Region, model_type: type[Model]) -> _Settled:
     """Newton's method, until its steps are lost in the noise."""
     model = model_type(region)

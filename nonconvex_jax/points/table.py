@@ -36,6 +36,11 @@ class PointTable(NamedTuple):
     def kind(self) -> np.ndarray:
         return kind_of(self.outcome, self.num_negative, self.nullity, self.counts_are_bounds)
 
+    @property
+    def broad_kind(self) -> np.ndarray:
+        """At the edge of resolution, one point may look flat to some runs and curved to others."""
+        return self._replace(nullity=0 * self.nullity).kind
+
 
 class Located(NamedTuple):
     """A table, and each run's row in it: -1 for a run that is at no critical point."""
@@ -56,8 +61,7 @@ def merge(tables: Sequence[PointTable]) -> Located:
     the order of `tables`.
     """
     table = join_rows(tables)
-    # At the edge of resolution, one point may look flat to some runs and curved to others.
-    leaders, kind = np.arange(len(table.x)), table._replace(nullity=0 * table.nullity).kind
+    leaders, kind = np.arange(len(table.x)), table.broad_kind
     for rows, place, error in [
         (np.flatnonzero(~table.on_manifold), table.x, table.radius),
         (np.flatnonzero(table.on_manifold), table.value[:, None], table.value_error),

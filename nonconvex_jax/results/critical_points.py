@@ -4,7 +4,7 @@ import dataclasses
 import math
 import reprlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, ClassVar, NamedTuple, overload
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from nonconvex_jax import theory
 from nonconvex_jax.core import checks
 from nonconvex_jax.core.codes import Outcome
 from nonconvex_jax.core.records import PyTree, take_rows
-from nonconvex_jax.linalg.vectors import host_norm, host_unit, probe_vectors
+from nonconvex_jax.points import invariants
 from nonconvex_jax.points.grouping import group
 from nonconvex_jax.points.table import PointTable, combine, relabel
 from nonconvex_jax.problem.layout import Layout
@@ -22,8 +22,6 @@ from nonconvex_jax.results.rates import Estimate, Rate, percent
 from nonconvex_jax.results.report import name_of, rate_cells
 
 Grouping = str | Callable[[PyTree], Any] | None
-
-_ROWS_SHOWN = 12
 
 
 class CriticalPoint(NamedTuple):
@@ -47,7 +45,7 @@ class CriticalPoint(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class CriticalPoints(tables.Shown, Sequence[CriticalPoint]):
+class PointList(tables.Shown, Sequence[CriticalPoint]):
     """A sequence of `CriticalPoint`, best value first. Every rate is out of all starts.
 
     Attributes:
@@ -60,6 +58,77 @@ class CriticalPoints(tables.Shown, Sequence[CriticalPoint]):
     layout: Layout
     num_starts: int
     confidence: float
+
+    ROWS_SHOWN: ClassVar[int] = 12
+
+    def __len__(self) -> int:
+        return len(self.table.x)
+
+    @overload
+    def __getitem__(self, position: int) -> CriticalPoint: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[CriticalPoint]: ...
+    def __getitem__(self, position: int | slice) -> CriticalPoint | list[CriticalPoint]:
+        if isinstance(position, slice):
+            return [self[row] for row in range(len(self))[position]]
+        row: Any = PointTable(*(column[position] for column in self.table))
+        return CriticalPoint(
+            self.layout.unflatten(row.x.astype(self.layout.dtype)), float(row.value), Outcome(row.outcome),
+            float(row.min_eigenvalue), float(row.max_eigenvalue), int(row.num_negative), int(row.nullity),
+            bool(row.on_manifold), self._rate(row.num_runs), int(row.first_run),
+        )  # fmt: skip
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with one row for each point."""
+        return tables.dataframe(self.records())
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows of `to_dataframe`."""
+        records: list[dict[str, Any]] = [
+            point._asdict() | {"outcome": point.outcome.name.lower()} for point in self
+        ]
+        rates = [record.pop("rate")._asdict() for record in records]
+        return [record | rate for record, rate in zip(records, rates)]
+
+    def as_data(self) -> list[dict[str, Any]]:
+        """For JSON. Each point's parameters are one flat list."""
+        eigenvalues = "min_eigenvalue", "max_eigenvalue"
+        return [
+            point._asdict()
+            | {name: None for name in eigenvalues if not np.isfinite(getattr(point, name))}
+            | {"params": x, "outcome": point.outcome.name.lower(), "rate": point.rate._asdict()}
+            for point, x in zip(self, self.table.x.tolist())
+        ]
+
+    def with_places(self, rows: list[list[str]]) -> list[tables.Section]:
+        """A table of the first points, with where they are if that is short to say, and how many more."""
+        if self.layout.size <= 3:
+            places = map(_place, self[: self.ROWS_SHOWN], self.table.radius)
+            rows = [[*row, place] for row, place in zip(rows, ["at", *places])]
+        return [rows, [f"... and {len(self) - self.ROWS_SHOWN:,} more"] * (len(self) > self.ROWS_SHOWN)]
+
+    def _rate(self, count: Any) -> Rate:
+        return Rate.of(count, self.num_starts, self.confidence)
+
+    def _sections(self) -> list[tables.Section]:
+        title = [f"{len(self):,} critical point{'s' * (len(self) != 1)} from {self.num_starts:,} runs"]
+        header = [
+            "outcome",
+            "value",
+            "index",
+            "eigenvalues",
+            "count",
+            "rate",
+            f"{100 * self.confidence:g}% interval",
+        ]
+        rows = list(
+            map(_cells, self[: self.ROWS_SHOWN], self.table.value_error, self.table.counts_are_bounds)
+        )
+        return [title, *(self.with_places([header, *rows]) if rows else [])]
+
+
+class CriticalPoints(PointList):
+    """The points that a study's runs ended at, and what their counts say about the landscape."""
 
     @classmethod
     def of(
@@ -79,34 +148,16 @@ class CriticalPoints(tables.Shown, Sequence[CriticalPoint]):
                 1
             ].ravel()
             leaders = (
-                group(*_invariants(by, table, layout), kinds)
+                group(*invariants.measured(invariants.of_rows("by", by, layout), table, layout), kinds)
                 if callable(by)
                 else group(table.value[:, None], table.value_error, table.kind)
             )
         table, new_rows = combine(table, leaders)
-        # Values that only rounding tells apart are tied, and the more common point goes first.
-        order = np.lexsort((table.first_run, -table.num_runs, _levels(table)))
+        order = lowest_first(table)
         labels = None if labels is None else relabel(labels, np.argsort(order)[new_rows])
         return cls(
             take_rows(table, order), labels, layout, num_starts, checks.probability("confidence", confidence)
         )
-
-    def __len__(self) -> int:
-        return len(self.table.x)
-
-    @overload
-    def __getitem__(self, position: int) -> CriticalPoint: ...
-    @overload
-    def __getitem__(self, position: slice) -> list[CriticalPoint]: ...
-    def __getitem__(self, position: int | slice) -> CriticalPoint | list[CriticalPoint]:
-        if isinstance(position, slice):
-            return [self[row] for row in range(len(self))[position]]
-        row: Any = PointTable(*(column[position] for column in self.table))
-        return CriticalPoint(
-            self.layout.unflatten(row.x.astype(self.layout.dtype)), float(row.value), Outcome(row.outcome),
-            float(row.min_eigenvalue), float(row.max_eigenvalue), int(row.num_negative), int(row.nullity),
-            bool(row.on_manifold), self._rate(row.num_runs), int(row.first_run),
-        )  # fmt: skip
 
     @property
     def best_rate(self) -> Rate:
@@ -147,30 +198,13 @@ class CriticalPoints(tables.Shown, Sequence[CriticalPoint]):
 
         return Estimate(needed(rate.estimate), needed(rate.high), needed(rate.low))
 
-    def to_dataframe(self) -> Any:
-        """A pandas DataFrame with one row for each point."""
-        records: list[dict[str, Any]] = [
-            point._asdict() | {"outcome": point.outcome.name.lower()} for point in self
-        ]
-        rates = [record.pop("rate")._asdict() for record in records]
-        return tables.dataframe([record | rate for record, rate in zip(records, rates)])
-
     def summary(self) -> dict[str, Any]:
         """The report as plain data, ready for JSON. Each point's parameters are one flat list."""
         rates = {
             name: getattr(self, name)._asdict() for name in ("best_rate", "spurious_rate", "unlisted_rate")
         }
         return {
-            "points": [
-                point._asdict()
-                | {
-                    name: None
-                    for name in ("min_eigenvalue", "max_eigenvalue")
-                    if not np.isfinite(getattr(point, name))
-                }
-                | {"params": x, "outcome": point.outcome.name.lower(), "rate": point.rate._asdict()}
-                for point, x in zip(self, self.table.x.tolist())
-            ],
+            "points": self.as_data(),
             **rates,
             "unseen_mass": self.unseen_mass.as_data(),
             "restarts_needed": self.restarts_needed().as_data(),
@@ -181,33 +215,10 @@ class CriticalPoints(tables.Shown, Sequence[CriticalPoint]):
         levels = _levels(self.table)
         return levels == levels.min(initial=np.inf)
 
-    def _rate(self, count: Any) -> Rate:
-        return Rate.of(count, self.num_starts, self.confidence)
-
     def _sections(self) -> list[tables.Section]:
-        title = [f"{len(self):,} critical point{'s' * (len(self) != 1)} from {self.num_starts:,} runs"]
         unlisted = [f"At no critical point: {self.unlisted_rate}"] * (self.unlisted_rate.count > 0)
         if not len(self):
-            return [title, unlisted]
-        header = [
-            "outcome",
-            "value",
-            "index",
-            "eigenvalues",
-            "count",
-            "rate",
-            f"{100 * self.confidence:g}% interval",
-        ]
-        rows = [
-            header,
-            *map(_cells, self[:_ROWS_SHOWN], self.table.value_error, self.table.counts_are_bounds),
-        ]
-        if self.layout.size <= 3:
-            rows = [
-                [*row, place]
-                for row, place in zip(rows, ["at", *map(_place, self[:_ROWS_SHOWN], self.table.radius)])
-            ]
-        more = [f"... and {len(self) - _ROWS_SHOWN:,} more"] * (len(self) > _ROWS_SHOWN)
+            return [*super()._sections(), unlisted]
         unseen = self.unseen_mass
         findings = [
             f"Reached the best value found: {self.best_rate}",
@@ -217,7 +228,12 @@ class CriticalPoints(tables.Shown, Sequence[CriticalPoint]):
             f"at most {percent(unseen.high)}",
             f"Starts needed to reach the best value with 99% probability: {self.restarts_needed()}",
         ]
-        return [title, rows, more, findings]
+        return [*super()._sections(), findings]
+
+
+def lowest_first(table: PointTable) -> np.ndarray:
+    """Values that only rounding tells apart are tied, and the more common point goes first."""
+    return np.lexsort((table.first_run, -table.num_runs, _levels(table)))
 
 
 def check_grouping(by: Any) -> Grouping:
@@ -231,45 +247,19 @@ def _levels(table: PointTable) -> np.ndarray:
     return table.value[group(table.value[:, None], table.value_error, np.zeros(len(table.x)))]
 
 
-def _invariants(invariant: Callable, table: PointTable, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """The invariant of each point, and how much it changes within the point's own error."""
-    directions = host_unit(probe_vectors(3, layout))
-    # A random direction has only this share of its length along the one that matters.
-    nudges = (
-        2 * np.sqrt(layout.size) * np.concatenate([np.zeros((1, layout.size)), directions, 2 * directions])
-    )
-
-    def evaluate(x: np.ndarray) -> np.ndarray:
-        leaves = jax.tree.leaves(invariant(layout.unflatten(x.astype(layout.dtype))))
-        return np.concatenate([np.zeros(0, complex), *(np.ravel(leaf) for leaf in leaves)])
-
-    seen = np.array([[evaluate(x + radius * n) for n in nudges] for x, radius in zip(table.x, table.radius)])
-    if not seen.size or not np.isfinite(seen).all():
-        shown = reprlib.repr(np.real_if_close(seen[0, 0]).tolist())
-        raise ValueError(f"by returns {shown}; return finite numbers at every point.")
-    seen = np.concatenate([seen.real, seen.imag], axis=2) if seen.imag.any() else seen.real
-    # An invariant such as sign or mod may jump beside the point, which is no error of its value. Of two moves
-    # in a row, only one can cross the jump.
-    near, far = np.split(seen[:, 1:], 2, axis=1)
-    first: np.ndarray = abs(near - seen[:, :1])  # Nested in one call, these take mypy minutes.
-    second: np.ndarray = abs(far - near)
-    changes = np.minimum(first, second)
-    return seen[:, 0], host_norm(changes).max(1) + 4 * layout.eps * host_norm(seen[:, 0])
-
-
 def _cells(point: CriticalPoint, value_error: float, is_bound: bool) -> list[str]:
     name = name_of(point.outcome) + ", manifold" * point.on_manifold
     spectrum = f"{point.min_eigenvalue:.3g} to {point.max_eigenvalue:.3g}"
     spectrum = "none" if np.isnan(point.min_eigenvalue) else spectrum
     index = "at least " * bool(is_bound and point.index) + str(point.index)
-    return [name, _significant(point.value, value_error, 7), index, spectrum, *rate_cells(point.rate)]
+    return [name, significant(point.value, value_error, 7), index, spectrum, *rate_cells(point.rate)]
 
 
 def _place(point: CriticalPoint, radius: float) -> str:
     leaves = map(np.ravel, jax.tree.leaves(point.params))
     numbers = (number for leaf in leaves for number in leaf.view(leaf.real.dtype))
-    return f"({', '.join(_significant(number, radius, 5) for number in numbers)})"
+    return f"({', '.join(significant(number, radius, 5) for number in numbers)})"
 
 
-def _significant(number: float, error: float, digits: int) -> str:
+def significant(number: float, error: float, digits: int) -> str:
     return f"{number:.{digits}g}" if abs(number) > error else "0"

@@ -6,21 +6,24 @@ import os
 from typing import Any
 
 from nonconvex_jax.core.records import Columns, join_columns
+from nonconvex_jax.results.atlas import KEEP, Atlas
 from nonconvex_jax.results.schema import Schema
 from nonconvex_jax.results.storage import archive, journal
 from nonconvex_jax.results.storage.formats import UnreadableFile, is_checkpoint
 from nonconvex_jax.results.study import Study
 from nonconvex_jax.results.summary import Summary, Totals
 
+_KINDS: dict[str, Any] = {"all": Study, "summary": Summary, KEEP: Atlas}
 
-def load(path: str | os.PathLike[str]) -> Study | Summary:
-    """Open the `Study` or `Summary` that `save` wrote, or the runs that a checkpoint holds so far.
+
+def load(path: str | os.PathLike[str]) -> Study | Summary | Atlas:
+    """Open the `Study`, `Summary` or `Atlas` that `save` wrote, or the runs that a checkpoint holds so far.
 
     It needs none of the code that made the file. A truncated, foreign or newer file raises `ValueError`.
     """
     metadata, columns = _read_checkpoint(path) if is_checkpoint(path) else archive.read(path)
     try:
-        kind = Summary if metadata["keep"] == "summary" else Study
+        kind = _KINDS[metadata["keep"]]
         return kind.from_columns(columns, Schema.from_saved(metadata))
     except (KeyError, TypeError) as error:
         raise UnreadableFile(f"{path} is damaged: it lacks {error}; save it again.") from error

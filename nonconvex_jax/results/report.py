@@ -101,15 +101,18 @@ def sections(tally: Tally, details: Details, trouble: Trouble, settings: Setting
 
 
 def heading(total: int, settings: Settings) -> list[str]:
-    space = f" on {settings.space}" if settings.space else ""
     tolerance = "" if settings.grad_tol is None else f"grad_tol={settings.grad_tol:g}, "
     batches = f" on batches of {settings.batch_size:,}" if settings.batch_size else ""
     return [
         f"{total:,} run{'s' * (total != 1)} of {settings.method}{batches}"
         + ", each with its own data" * settings.per_run,
-        f"{settings.num_params:,} parameter{'s' * (settings.num_params != 1)}{space}, {settings.dtype}, "
-        f"{tolerance}max_steps={settings.max_steps:,}",
+        f"{describe_params(settings)}, {tolerance}max_steps={settings.max_steps:,}",
     ]
+
+
+def describe_params(settings: Settings) -> str:
+    space = f" on {settings.space}" if settings.space else ""
+    return f"{settings.num_params:,} parameter{'s' * (settings.num_params != 1)}{space}, {settings.dtype}"
 
 
 def outcome_rows(tally: Tally) -> list[list[str]]:

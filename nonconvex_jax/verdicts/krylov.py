@@ -95,8 +95,12 @@ class KrylovModel:
         )
 
     def lowest_eigenvalue(self) -> np.ndarray:
+        return self.lowest_eigenpair()[0]
+
+    def lowest_eigenpair(self) -> tuple[np.ndarray, np.ndarray]:
         plain = KrylovModel(self.region.in_users_units()) if self.region.is_rescaled[0] else self
-        return np.array([plain._lowest([], 1e-4 * plain._unit)[0]])
+        value, vector = plain._lowest([], 1e-4 * plain._unit)[:2]
+        return np.array([value]), host_unit(vector / self.region.units)
 
     def lowest_pair(self, modes: Modes) -> tuple[np.ndarray, np.ndarray]:
         first, units = modes.values[0].argmin(), self.region.units[0]

@@ -53,6 +53,9 @@ class Model(Protocol):
     def lowest_eigenvalue(self) -> np.ndarray:
         """In the user's units."""
 
+    def lowest_eigenpair(self) -> tuple[np.ndarray, np.ndarray]:
+        """That eigenvalue, and a unit vector that has it."""
+
     def least_distance(self) -> np.ndarray:
         """How far off the critical point must be, in length scales, if that is cheap to show; or zero."""
 

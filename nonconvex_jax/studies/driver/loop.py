@@ -10,6 +10,7 @@ from nonconvex_jax.engine.audit import Disagreement
 from nonconvex_jax.engine.experiment import Experiment, Request
 from nonconvex_jax.engine.fallback import with_fallback
 from nonconvex_jax.engine.preparing import prepare
+from nonconvex_jax.results.atlas import Atlas
 from nonconvex_jax.results.schema import Schema
 from nonconvex_jax.results.study import Study
 from nonconvex_jax.results.summary import Summary
@@ -23,13 +24,18 @@ class Interrupted(KeyboardInterrupt):
 
     Attributes:
         study: The first starts, up to the first unfinished chunk, so that fast runs are not favoured. None
-            if no chunk had finished.
+            if no chunk had finished. From `explore`, it is the atlas so far.
     """
 
-    def __init__(self, study: Study | Summary | None) -> None:
+    def __init__(self, study: Study | Summary | Atlas | None) -> None:
         kept = "no runs had finished"
         if study is not None:
-            kept = f"the first {study.num_starts:,} runs are in .study (at a prompt, sys.last_value.study)"
+            what = (
+                "the atlas so far is"
+                if isinstance(study, Atlas)
+                else f"the first {study.num_starts:,} runs are"
+            )
+            kept = f"{what} in .study (at a prompt, sys.last_value.study)"
         super().__init__(kept)
         self.study = study
 
