@@ -20,6 +20,7 @@ import peers
 import problems
 import races
 import random_data
+import saddles
 import scientific
 import shapes
 import spaces
@@ -70,6 +71,7 @@ def sections(options: argparse.Namespace) -> dict[str, Callable[[], Rows]]:
         "instances": lambda: random_data.race_instances(options.budget),
         "minibatches": lambda: random_data.race_batched(options.budget),
         "spaces": lambda: spaces.race(options.budget),
+        "saddles": lambda: saddles.race(options.libraries),
         "audit": shapes.audit_shares,
         "points": lambda: entries.single_points((100,) if options.quick else (10, 100, 10_000)),
         "growth": lambda: entries.growth(10**6),
@@ -88,6 +90,9 @@ def targets(results: Results) -> Iterator[tuple[str, float, float, bool]]:
 
     def is_small(row: dict[str, Any]) -> bool:
         return row["num_params"] <= 100
+
+    def has(key: str) -> Callable[[dict[str, Any]], bool]:
+        return lambda row: key in row
 
     def figure(section: str, name: str) -> list[float]:
         return [row["seconds"] for key, row in results.get(section, {}).items() if key == name]
@@ -122,6 +127,14 @@ def targets(results: Results) -> Iterator[tuple[str, float, float, bool]]:
         ("  standard errors between the sides, most", max, apart, 4, False),
         ("spaces, mean ratio", mean, column("spaces", "ratio"), 10, True),
         ("  runs that end at the same value, least share", min, column("spaces", "same_value"), 0.97, True),
+        (
+            "saddles per second over Sella's, least",
+            min,
+            column("saddles", "over_sella", has("sella")),
+            20,
+            True,
+        ),
+        ("  over a vmapped search's", min, column("saddles", "over_by_hand", has("by_hand")), 20, True),
         ("awkward shapes, warm, over plain vmap, most", max, column("shapes", "warm_ratio"), 3, False),
         ("  first call, less our fixed cost, most", max, column("shapes", "first_ratio"), 3, False),
         ("the audit's share of a second or so, most", max, column("audit", "share"), 0.05, False),
@@ -186,7 +199,7 @@ def main() -> int:
     options, results = parse(), {}
     setting = {"jax": jax.__version__, "device": jax.devices()[0].device_kind}
     print(f"jax {setting['jax']} on {setting['device']}")
-    absent = [name for name in ("optimistix", "jaxopt", "pymanopt") if not peers.is_installed(name)]
+    absent = [name for name in ("optimistix", "jaxopt", "pymanopt", "sella") if not peers.is_installed(name)]
     if absent and options.libraries:
         print(f"Not installed, and so left out: {', '.join(absent)}. They are in the extra [bench].")
     for section in options.only:

@@ -107,7 +107,9 @@ def reproduce(report):
     left, right = report.panels(2)
     for start, style in zip(starts, ("C0o-", "C1s--")):
         estimate, low, high = np.array([rates[ratio, start][2:] for ratio in ratios]).T
-        left.errorbar(ratios, estimate, [estimate - low, high - estimate], fmt=style, ms=4, label=start)
+        left.errorbar(
+            ratios, estimate, np.array([estimate - low, high - estimate]), fmt=style, ms=4, label=start
+        )
     left.set(xlabel="measurements per dimension", ylabel="share that recover the signal", title=f"d = {size}")
     left.legend(title="start", fontsize=8)
     fine = np.linspace(0.6, 8, 5 if report.quick else 40)

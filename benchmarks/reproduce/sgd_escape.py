@@ -55,7 +55,8 @@ def reproduce(report):
     )
     (panel,) = report.panels(1)
     panel.plot(sizes, steps_from(distances), "k", lw=1, label="theory")
-    panel.errorbar(sizes, median, [median - low, high - median], fmt="C0o", ms=4, label="SGD, with quartiles")
+    errors = np.array([median - low, high - median])
+    panel.errorbar(sizes, median, errors, fmt="C0o", ms=4, label="SGD, with quartiles")
     if not report.quick:
         # The median of one coordinate's size in the unit disc.
         within = optimize.brentq(lambda x: 2 * (x * np.sqrt(1 - x * x) + np.arcsin(x)) / np.pi - 0.5, 0, 1)

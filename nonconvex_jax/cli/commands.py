@@ -47,12 +47,13 @@ def _run(options: argparse.Namespace) -> None:
     if options.float64:
         jax.config.update("jax_enable_x64", True)  # The command owns its process.
     save, draw = outputs.saver(options), outputs.artist(options)
+    commands = {"study": _study, "compare": _compare, "sweep": _sweep, "explore": _explore}
     try:
         # What the user's file prints must not end up inside the JSON.
         with contextlib.redirect_stdout(sys.stderr):
-            result = {"study": _study, "compare": _compare, "sweep": _sweep}[options.command](options)
+            result = commands[options.command](options)
     except ncj.Interrupted as error:
-        if options.command == "study" and error.study is not None:
+        if options.command in ("study", "explore") and error.study is not None:
             outputs.show(error.study, options)
             save(error.study)
         raise
@@ -64,6 +65,8 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _study(options: argparse.Namespace) -> Any:
+    if options.group_by and not options.points:
+        raise ValueError("--group-by is given, but --points is missing; add --points.")
     if options.rare is not None:
         return _rare(options)
     objective = inputs.objective(options)
@@ -85,6 +88,17 @@ def _rare(options: argparse.Namespace) -> Any:
     keywords = inputs.study_keywords(objective, options) | {"num_runs": options.rare}
     del keywords["num_starts"]
     return ncj.rare_rate(objective, inputs.method(options.method, options), **keywords)
+
+
+def _explore(options: argparse.Namespace) -> Any:
+    objective = inputs.objective(options)
+    return ncj.explore(
+        objective,
+        max_index=options.max_index,
+        max_searches=options.max_searches,
+        invariant=(lambda params: 0) if options.group_by else None,  # The value alone is left.
+        **inputs.problem_keywords(objective, options),
+    )
 
 
 def _compare(options: argparse.Namespace) -> Any:

@@ -14,25 +14,56 @@ import nonconvex_jax as ncj
 
 def study_keywords(objective: Any, options: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `run_study`."""
+    return problem_keywords(objective, options) | {"grad_tol": options.grad_tol}
+
+
+def problem_keywords(objective: Any, options: argparse.Namespace) -> dict[str, Any]:
+    """Those that `explore` takes too."""
+    starts, count = _starts(objective, options), options.num_starts
+    if count is None and (starts is not None or _is_endless(objective)):
+        count = options.default_starts
+    shared = {name: getattr(options, name) for name in ("key", "max_steps", "has_aux", "backend")}
+    return {"starts": starts, "num_starts": count, "space": _space(options), **shared}
+
+
+def _is_endless(landscape: Any) -> bool:
+    """Whether neither given points nor given rows of data set its number of starts."""
     import jax
 
-    like, starts = options.shape, None
+    from nonconvex_jax.problem.data import Arguments
+    from nonconvex_jax.problem.starts import is_drawn
+
+    return is_drawn(landscape.starts) and Arguments(landscape.args, jax.random.key(0)).num_rows is None
+
+
+def _starts(objective: Any, options: argparse.Namespace) -> Any:
+    """None for a landscape's own."""
+    like = options.shape
+    if options.scale is not None and options.uniform is not None:
+        raise ValueError("--scale and --uniform are both given; leave one out.")
     if isinstance(objective, ncj.Landscape):
         if like is not None:
             raise ValueError("--shape is given, but a landscape has its own; leave it out, or use --with.")
-        if options.scale is not None:
-            like = jax.eval_shape(objective.starts, jax.random.key(0))
+        if options.scale is None and options.uniform is None:
+            return None
+        like = _example_of(objective)
     elif like is None:
         raise ValueError(
             f"--shape is missing; give the shape of the parameters of {options.target}, such as 2."
         )
-    if like is not None:
-        starts = ncj.normal(like, 1.0 if options.scale is None else options.scale)
-    shared = {
-        name: getattr(options, name)
-        for name in ("num_starts", "key", "grad_tol", "max_steps", "has_aux", "backend")
-    }
-    return {"starts": starts, "space": _space(options), **shared}
+    if options.uniform is not None:
+        return ncj.uniform(like, *options.uniform)
+    return ncj.normal(like, 1.0 if options.scale is None else options.scale)
+
+
+def _example_of(landscape: Any) -> Any:
+    import jax
+
+    from nonconvex_jax.engine.source import make_source
+    from nonconvex_jax.problem.data import Arguments
+
+    key = jax.random.key(0)
+    return make_source(landscape.starts, key, Arguments(landscape.args, key)).layout.example()
 
 
 def _space(options: argparse.Namespace) -> Any:

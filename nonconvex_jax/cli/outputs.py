@@ -9,13 +9,16 @@ from typing import Any
 
 
 def show(result: Any, options: argparse.Namespace, with_points: bool = False) -> None:
+    def points() -> Any:
+        return result.critical_points(options.group_by)
+
     if options.json:
-        points = {"critical_points": result.critical_points().summary()} if with_points else {}
-        print(json.dumps(result.summary() | points, indent=2), flush=True)
+        more = {"critical_points": points().summary()} if with_points else {}
+        print(json.dumps(result.summary() | more, indent=2), flush=True)
     else:
         print(result, flush=True)
         if with_points:
-            print(f"\n{result.critical_points()}", flush=True)
+            print(f"\n{points()}", flush=True)
 
 
 def saver(options: argparse.Namespace) -> Callable[[Any], None]:
@@ -52,6 +55,7 @@ def artist(options: argparse.Namespace) -> Callable[[Any], None]:
 
     def draw(result: Any) -> None:
         default = "outcomes" if getattr(options, "rare", None) is None else "rare_rate"
+        default = "disconnectivity" if options.command == "explore" else default
         figure = getattr(plot, picture or default)(result).figure
         figure.savefig(path, dpi=120, bbox_inches="tight")
         pyplot.close(figure)

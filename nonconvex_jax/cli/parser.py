@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 _STUDY_PICTURES = ("outcomes", "basins", "trajectories", "survival", "final_values")
 _COMPARISON_PICTURES = ("outcomes", "survival", "final_values")
+_ATLAS_PICTURES = ("disconnectivity", "connections")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -18,20 +19,24 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     method_help = "gd, perturbed_gd, ..., or an optax optimizer such as adam; or NAME:SETTING=X,..."
 
-    def command(name: str, summary: str) -> Any:
+    def command(name: str, summary: str, num_starts: int = 10_000, max_steps: int = 10_000) -> Any:
         subparser = commands.add_parser(name, help=summary, description=summary)
-        _add_shared_options(subparser)
-        return subparser.add_argument
+        subparser.set_defaults(default_starts=num_starts)
+        add = subparser.add_argument
+        _add_problem_options(add, num_starts, max_steps)
+        if name != "explore":
+            _add_method_options(add)
+        return add
 
     add = command("study", "run one method from many starts, and report where runs end")
     add("--method", type=_method, metavar="NAME", help=method_help)
     add("--points", action="store_true", help="also list the distinct end points")
     add("--rare", type=_number, metavar="N",
         help="estimate a saddle rate too small to count, from at most N runs, such as 2e6")  # fmt: skip
+    add("--group-by", choices=["value"], help="let --points join the points that have the same value")
     add("--keep", choices=["all", "summary"], default="all", help="a summary takes memory that does not grow")
     add("--checkpoint", metavar="FILE", help="add finished runs to this file, and go on from it")
-    add("--save", metavar="FILE", help="write the study to this file, for the report command or load()")
-    add("--overwrite", action="store_true", help="let --save replace a file")
+    _add_saving_options(add)
     add("--picture", choices=_STUDY_PICTURES, help="what --plot draws (default: outcomes)")
 
     add = command("compare", "run several methods from the same starts, and report paired differences")
@@ -46,7 +51,16 @@ def make_parser() -> argparse.ArgumentParser:
     add("--values", required=True, type=_values, metavar="X,Y,...",
         help="a list, or FIRST:LAST:COUNT in equal ratios")  # fmt: skip
 
-    add = commands.add_parser("report", help="print the report of a saved study or a checkpoint").add_argument
+    add = command("explore", "find the minima, the saddles between them, and the barriers", 1000, 2000)
+    add("--max-index", type=int, default=1, metavar="K", help="seek saddles up to this index (default: 1)")
+    add("--max-searches", type=_number, metavar="N", help="the budget (default: at most 100000)")
+    add("--group-by", choices=["value"], help="count the points that have the same value as one")
+    _add_saving_options(add)
+    add("--picture", choices=_ATLAS_PICTURES, help="what --plot draws (default: disconnectivity)")
+
+    add = commands.add_parser(
+        "report", help="print the report of a saved result or a checkpoint"
+    ).add_argument
     add("file", metavar="FILE")
     _add_output_options(add)
 
@@ -54,13 +68,15 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_shared_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("target", metavar="TARGET", help="a built-in landscape, or file.py:function")
+def _add_problem_options(add: Any, num_starts: int, max_steps: int) -> None:
+    add("target", metavar="TARGET", help="a built-in landscape, or file.py:name of a function or a Landscape")
     add("--shape", type=_shape, help="the shape of the parameters, such as 2 or 20,3; a function needs it")
-    add("--num-starts", type=_number, default=10_000, metavar="N", help="default: 10000")
-    add("--step-size", type=float, metavar="X", help="or learning rate; by default gd measures a safe one")
-    add("--set", type=_setting, action="append", default=[], metavar="NAME=X", help="a setting of the method")
+    add(
+        "--num-starts",
+        type=_number,
+        metavar="N",
+        help=f"default: {num_starts}, or all that a Landscape lists",
+    )
     add("--with", dest="options", type=_setting, action="append", default=[], metavar="NAME=X",
         help="a setting of a built-in landscape, such as its size")  # fmt: skip
     add(
@@ -69,20 +85,28 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="draw normal starts of this scale (default for a function: 1)",
     )
+    add("--uniform", type=_interval, metavar="LOW,HIGH", help="draw uniform starts, as in --uniform=-2,2")
     add("--has-aux", action="store_true", help="the function returns (value, aux); --save keeps aux")
     add("--sphere", choices=["all", "rows"], help="keep the parameters, or each row, at unit norm")
-    add(
-        "--space",
-        metavar="NAME[:X,...]",
-        help="box:LOW,HIGH, simplex, stiefel, torus[:PERIOD] or sphere[:RADIUS]",
-    )
-    add("--grad-tol", type=float, metavar="X", help="stop at this gradient norm, not at working precision")
-    add("--max-steps", type=_number, default=10_000, metavar="N", help="default: 10000")
+    add("--space", metavar="NAME[:X,...]",
+        help="box:LOW,HIGH, simplex, stiefel, torus[:PERIOD] or sphere[:RADIUS]")  # fmt: skip
+    add("--max-steps", type=_number, default=max_steps, metavar="N", help=f"default: {max_steps}")
     add("--key", type=int, default=0, metavar="N", help="the seed (default: 0)")
     add("--float64", action="store_true", help="work in float64")
     add("--backend", default="auto", metavar="NAME", help="auto (the default), native, lanes, or plain vmap")
     add("--plot", metavar="FILE", help="also draw a picture, as .png, .svg or .pdf")
     _add_output_options(add)
+
+
+def _add_method_options(add: Any) -> None:
+    add("--step-size", type=float, metavar="X", help="or learning rate; by default gd measures a safe one")
+    add("--set", type=_setting, action="append", default=[], metavar="NAME=X", help="a setting of the method")
+    add("--grad-tol", type=float, metavar="X", help="stop at this gradient norm, not at working precision")
+
+
+def _add_saving_options(add: Any) -> None:
+    add("--save", metavar="FILE", help="write the result to this file, for the report command or load()")
+    add("--overwrite", action="store_true", help="let --save replace a file")
 
 
 def _add_output_options(add: Any) -> None:
@@ -95,6 +119,14 @@ def _shape(text: str) -> tuple[int, ...]:
         return tuple(int(size) for size in text.strip("()[] ").replace("x", ",").split(",") if size.strip())
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape; write it as 2 or 20,3") from None
+
+
+def _interval(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not LOW,HIGH; write it as --uniform=-2,2") from None
+    return low, high
 
 
 def _number(text: str) -> int | float:

@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 
-from nonconvex_jax.core.codes import Outcome
+from nonconvex_jax.core.codes import Outcome, Status
 from nonconvex_jax.core.records import slices, take_rows
 from nonconvex_jax.engine import stages
 from nonconvex_jax.engine.chunk import Chunk
@@ -18,6 +18,7 @@ from nonconvex_jax.exploring import trips
 from nonconvex_jax.linalg.vectors import host_unit
 from nonconvex_jax.methods import Method, newton_cg, saddle_search
 from nonconvex_jax.methods.flow import GradientFlow
+from nonconvex_jax.methods.saddles import SaddleSearch
 from nonconvex_jax.points.census import Census
 from nonconvex_jax.points.invariants import Invariant
 from nonconvex_jax.points.table import PointTable
@@ -50,7 +51,10 @@ class Survey:
         self._rng = np.random.default_rng(np.asarray(jax.random.key_data(request.source.key)).tolist())
         self.is_exhausted = False
         self.search = self._experiment(saddle_search(1))
-        self._length = request.length_scale or float(vars(self.search.method)["_length"])
+        length, stiffness = cast(SaddleSearch, self.search.method).scales
+        self._length, noise = request.length_scale or length, request.source.layout.eps * stiffness
+        # Its defaults would stop it on the gentle slopes that the flow leaves to it, or let it leap a ridge.
+        self._newton = newton_cg(grad_tol=noise * length / 8, curvature_tol=64 * noise, max_move=length / 32)
         self._census = Census(self.search.context, self._length, invariant)
 
     @functools.cached_property
@@ -87,9 +91,9 @@ class Survey:
         )
         sources = sources[np.lexsort((table.value[sources], visits[sources]))]
         wanted = max(least, done // 2, _SEARCHES_PER_POINT * len(sources))
-        origins = sources.repeat(-(-wanted // max(len(sources), 1)))
+        origins = np.tile(sources, -(-wanted // max(len(sources), 1)))
         indices = table.num_negative[origins] + 1
-        if not done:  # A saddle need not lie above any minimum.
+        if not (done and len(sources)):  # A saddle need not lie above any minimum.
             starts = -1 - np.arange(min(self._request.num_starts, max(least // self._max_index, 1)))
             origins = np.concatenate([np.tile(starts, self._max_index), origins])
             indices = np.concatenate([np.arange(1, self._max_index + 1).repeat(len(starts)), indices])
@@ -132,21 +136,22 @@ class Survey:
     def _minima_below(self, points: np.ndarray) -> np.ndarray:
         """Newton's method takes over where the flow is too slow, or is held at a saddle by a symmetry."""
         labels, rows = np.full(len(points), -1), np.arange(len(points))
-        for method in (GradientFlow(), newton_cg()):
+        for method in (GradientFlow(), self._newton):
             if len(rows):
                 experiment = self._experiment(method).starting_at(points)
                 ends = trips.descend(experiment)
-                labels[rows] = self._identify(experiment, ends)
+                labels[rows] = self._identify(experiment, ends, even_if_cut_off=method is self._newton)
                 is_down = np.append(self._census.table.outcome == Outcome.MINIMUM, False)[labels[rows]]
                 labels[rows[~is_down]] = -1
                 goes_on = ~is_down & np.isfinite(ends.params).all(1)
                 rows, points = rows[goes_on], ends.params[goes_on]
         return labels
 
-    def _identify(self, experiment: Experiment, ends: Chunk) -> np.ndarray:
+    def _identify(self, experiment: Experiment, ends: Chunk, even_if_cut_off: bool = False) -> np.ndarray:
         audits = experiment.method.name not in self._audited
         self._audited.add(experiment.method.name)
-        return trips.identify(experiment, ends, self._census, audits)
+        rows = np.flatnonzero(even_if_cut_off | (ends.status != Status.MAX_STEPS.value))
+        return trips.identify(experiment, ends, rows, self._census, audits)
 
     def _experiment(self, method: Method) -> Experiment:
         if (name := method.describe()) not in self._experiments:

@@ -28,13 +28,15 @@ def descend(experiment: Experiment) -> Chunk:
     return Chunk(np.arange(experiment.num_starts), *join_rows(list(streaming.deal(experiment, work))))
 
 
-def identify(experiment: Experiment, ends: Chunk, census: Census, audits: bool) -> np.ndarray:
-    """Each run's row in the census, which gains any that are new. It is -1 for a run that found none."""
+def identify(
+    experiment: Experiment, ends: Chunk, rows: np.ndarray, census: Census, audits: bool
+) -> np.ndarray:
+    """Each run's row in the census, which gains any that are new; or -1 for none, or if not among `rows`."""
     x = experiment.problem.geometry.wrapped(ends.params, locating.SEAM).astype(float)
     labels, size = np.full(len(x), -1), _FIRST_SAMPLE
-    left = np.flatnonzero((ends.status < Status.MAX_STEPS.value) & np.isfinite(x).all(1))
+    left = rows[(ends.status[rows] != Status.NOT_FINITE.value) & np.isfinite(x[rows]).all(1)]
     while len(left):
-        labels[left], cells = census.recognize(x[left])
+        labels[left], cells = census.recognize(x[left], experiment.method.settings().get("index", 0))
         cells, left = cells[labels[left] < 0], left[labels[left] < 0]
         # Ends that share a cell may yet differ, so an ever larger sample goes along.
         sample = np.union1d(left[np.unique(cells, return_index=True)[1]], left[:: len(left) // size + 1])

@@ -199,6 +199,10 @@ def _finish(ax: Any, plane: Plane, box: np.ndarray) -> Any:
     width, height = np.ptp(box, axis=1)
     ax.set(xlim=box[0], ylim=box[1], aspect="equal" if 1 / 4 <= width / height <= 4 else "auto")
     ax.set(xlabel=style.literal(plane.labels[0]), ylabel=style.literal(plane.labels[1]))
+    return with_legend(ax)
+
+
+def with_legend(ax: Any) -> Any:
     entries = {label: handle for handle, label in zip(*ax.get_legend_handles_labels())}
     if entries:
         ax.legend(entries.values(), entries.keys(), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)

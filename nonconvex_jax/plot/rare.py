@@ -17,7 +17,7 @@ def rare_rate(rate: RareRate, *, ax: Any = None) -> Any:
     cutoff = rate.settings.grad_tol if rate.threshold is None else rate.threshold
     if rate.curve:
         cutoffs, estimates, lows, highs = np.array(rate.curve).T
-        errors = [estimates - lows, highs - estimates]
+        errors = np.array([estimates - lows, highs - estimates])
         label = f"subset simulation, {level} intervals"
         ax.errorbar(
             cutoffs, estimates, errors, fmt="o-", markersize=3, capsize=3, color=style.COLORS[0], label=label

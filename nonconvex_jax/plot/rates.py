@@ -32,7 +32,12 @@ def outcomes(studies: Any, *, log: bool = False, confidence: float = 0.95, ax: A
         look = {"color": style.line(number)["color"], "hatch": style.cycle(style.HATCHES, number)}
         ax.barh(places, estimate, 0.9 * height, label=name, edgecolor="white", **look)
         ax.errorbar(
-            estimate, places, xerr=[estimate - low, high - estimate], fmt="none", color="black", capsize=3
+            estimate,
+            places,
+            xerr=np.array([estimate - low, high - estimate]),
+            fmt="none",
+            color="black",
+            capsize=3,
         )
         for place, rate in zip(places, row):
             text = percent(rate.estimate) if rate.count else f"0, under {percent(rate.high)}"

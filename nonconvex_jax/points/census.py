@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nonconvex_jax.core.codes import Outcome
 from nonconvex_jax.core.records import join_rows, take_rows
 from nonconvex_jax.linalg.vectors import host_norm
 from nonconvex_jax.points import invariants, polishing
@@ -44,12 +45,16 @@ class Census:
         return len(self.table.x)
 
     @np.errstate(all="ignore")
-    def recognize(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The row that each run's end is at, or -1; and a cell that ends at one new point mostly share."""
+    def recognize(self, x: np.ndarray, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The row that each run's end is at, or -1; and a cell that ends at one new point mostly share.
+
+        Only points of that index count, since a shallow minimum is much like the saddle beside it.
+        """
         labels, cells = np.full(len(x), -1), np.zeros(len(x), np.int64)
         by_place = self._is_known_by_place(self.table)
-        for is_by_place in np.unique(by_place):
-            rows, left = np.flatnonzero(by_place == is_by_place), np.flatnonzero(labels < 0)
+        is_sought = (self.table.outcome <= Outcome.STRICT_SADDLE) & (self.table.num_negative == index)
+        for is_by_place in np.unique(by_place[is_sought]):
+            rows, left = np.flatnonzero(is_sought & (by_place == is_by_place)), np.flatnonzero(labels < 0)
             if not len(left):
                 break
             known = take_rows(self._keys(self.table, self._marks, is_by_place), rows)
@@ -68,16 +73,18 @@ class Census:
             errors = np.median(np.column_stack([found.value_error, marks.error])[~by_place], axis=0)
             self._units = np.maximum(errors, np.finfo(np.float32).tiny)
         labels, leaders = np.full(len(found.x), -1), np.arange(len(found.x))
-        for is_by_place in np.unique(by_place):
-            rows = np.flatnonzero(by_place == is_by_place)
-            keys, kinds = take_rows(self._keys(found, marks, is_by_place), rows), found.broad_kind[rows]
-            listed = np.flatnonzero(self._is_known_by_place(self.table) == is_by_place)
+        for is_by_place, kind in np.unique(np.column_stack([by_place, found.broad_kind]), axis=0):
+            rows, listed = (
+                np.flatnonzero((self._is_known_by_place(table) == is_by_place) & (table.broad_kind == kind))
+                for table in (found, self.table)
+            )
+            keys = take_rows(self._keys(found, marks, is_by_place), rows)
             if len(listed):
                 known = take_rows(self._keys(self.table, self._marks, is_by_place), listed)
-                same = np.append(listed, -1)[_matches(known, keys)]
-                labels[rows] = np.where(self.table.broad_kind[same] == kinds, same, -1)
+                labels[rows] = np.append(listed, -1)[_matches(known, keys)]
             is_new = labels[rows] < 0
-            leaders[rows[is_new]] = rows[is_new][group(*take_rows(keys, is_new), kinds[is_new])]
+            rows, keys = rows[is_new], take_rows(keys, is_new)
+            leaders[rows] = rows[group(keys.place, keys.error, np.zeros(len(rows)))]
         new, positions = np.unique(leaders[labels < 0], return_inverse=True)
         labels[labels < 0] = len(self) + positions
         self._marks = join_rows([*filter(None, [self._marks]), take_rows(marks, new)])

@@ -73,10 +73,10 @@ class Atlas(tables.Shown):
         """The chance that one more search finds a saddle that is not listed.
 
         The estimate is Good and Turing's: the share of searches that were alone at their saddle. The upper
-        bound is that for the share of the last round's searches that ended at a new one. Neither knows of
+        bound is that for the share of the latest searches that ended at a new one. Neither knows of
         saddles that these searches cannot reach.
         """
-        table, before = self.saddles.table, int(self.round_starts[-1])
+        table, before = self.saddles.table, max(int(self.round_starts[-1]), self.num_searches // 2)
         late = Rate.of(table.num_runs[table.first_run >= before].sum(), self.num_searches - before)
         alone = float(np.count_nonzero(table.num_runs == 1) / self.num_searches)
         return Estimate(alone, 0.0, max(late.high, alone))
@@ -208,13 +208,11 @@ class Atlas(tables.Shown):
         return float(self.saddles.table.value[saddles].max()) if saddles else math.inf
 
     def _sections(self) -> list[tables.Section]:
-        def counted(count: int, one: str, many: str) -> str:
-            return f"{count:,} {one if count == 1 else many}"
-
+        points = _counted(len(self.minima), "minimum", "minima"), _counted(len(self.saddles), "saddle")
+        runs = _counted(self.minima.num_starts, "start"), _counted(self.num_searches, "search", "searches")
+        rounds = _counted(len(self.round_starts), "round")
         heading = [
-            f"{counted(len(self.minima), 'minimum', 'minima')} and {counted(len(self.saddles), 'saddle', 'saddles')}, "
-            f"from {counted(self.minima.num_starts, 'start', 'starts')} and "
-            f"{counted(self.num_searches, 'search', 'searches')} in {counted(len(self.round_starts), 'round', 'rounds')}",
+            f"{' and '.join(points)}, from {' and '.join(runs)} in {rounds}",
             describe_params(self.settings),
         ]
         sides = {
@@ -225,7 +223,8 @@ class Atlas(tables.Shown):
         num_parts = csgraph.connected_components(self._tree)[0] if len(self.minima) else 0
         notes = [
             _STOPS[self.stop_reason],
-            f"Chance that one more search finds a new saddle: about {percent(unseen.estimate)}, at most {percent(unseen.high)}",
+            f"Chance that one more search finds a new saddle: about {percent(unseen.estimate)}, "
+            f"at most {percent(unseen.high)}",
             *[f"Saddles not yet seen: perhaps {self.num_unseen:,.0f}, or more"] * (self.num_unseen >= 1),
             *[f"The minima fall into {num_parts:,} groups that no known saddle joins."] * (num_parts > 1),
         ]
@@ -242,6 +241,10 @@ class Atlas(tables.Shown):
             ),
             notes,
         ]
+
+
+def _counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def _height(barrier: float) -> str:

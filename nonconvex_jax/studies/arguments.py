@@ -47,7 +47,7 @@ def make_request(
 ) -> Request:
     """Check every argument. Call it under `settings.ours`."""
     method, key = method_of(objective, method), checks.prng_key(key)
-    arguments = Arguments(jax.tree.map(checks.off_mesh, args), key)
+    arguments = Arguments(args_of(objective, args), key)
     is_counted = num_starts is not None or arguments.num_rows is not None
     source = make_source(starts_of(objective, starts), key, arguments, is_counted)
     definition = define(objective, source.layout, arguments, space, has_aux)
@@ -69,8 +69,7 @@ def make_request(
 
 def define(objective: Objective, layout: Layout, args: Any, space: SpaceLike, has_aux: bool) -> Definition:
     """Trace an objective that is to be judged."""
-    args = jax.tree.map(checks.off_mesh, args)
-    definition = Definition(objective, layout, args, space_of(objective, space), has_aux)
+    definition = Definition(objective, layout, args_of(objective, args), space_of(objective, space), has_aux)
     with on_mesh_of(definition.problem):
         definition = definition.differentiable()
         definition.check_periods()
@@ -82,6 +81,11 @@ def method_of(objective: Objective, method: MethodLike | None) -> Method:
     if method is None and isinstance(objective, Landscape):
         method = objective.method
     return as_method(gd() if method is None else method)
+
+
+def args_of(objective: Objective, args: Any) -> Any:
+    is_left_out = isinstance(objective, Landscape) and isinstance(args, tuple) and not args
+    return jax.tree.map(checks.off_mesh, objective.args if is_left_out else args)  # type: ignore[attr-defined]
 
 
 def space_of(objective: Objective, space: SpaceLike) -> SpaceLike:

@@ -13,7 +13,7 @@ from nonconvex_jax.problem import Definition, Objective, Problem
 from nonconvex_jax.problem.geometry import SpaceLike
 from nonconvex_jax.problem.layout import Layout, as_arrays
 from nonconvex_jax.problem.starts import given_points, stack_of_one
-from nonconvex_jax.studies.arguments import define, space_of
+from nonconvex_jax.studies.arguments import args_of, define, space_of
 from nonconvex_jax.verdicts import spectrum
 
 
@@ -102,7 +102,7 @@ def _problem_at(
 ) -> tuple[Problem, jax.Array]:
     params = as_arrays("params", params)
     layout = Layout.of("params", params)
-    definition = Definition(objective, layout, args, space_of(objective, space), has_aux)
+    definition = Definition(objective, layout, args_of(objective, args), space_of(objective, space), has_aux)
     return definition.differentiable().problem, layout.flatten(params)
 
 

@@ -84,13 +84,14 @@ def explore(
         raise TypeError(
             f"invariant is {reprlib.repr(invariant)}; pass a function of the parameters, or None."
         )
+    max_index = checks.count("max_index", max_index)
     if num_starts is None and is_drawn(starts_of(objective, starts)):
         num_starts = _DEFAULT_STARTS
     with on_devices(devices):
         request = make_request(
-            objective, saddle_search(checks.count("max_index", max_index)), starts=starts, num_starts=num_starts,
-            key=key, args=args, has_aux=has_aux, space=space, grad_tol=None, max_steps=max_steps,
-            length_scale=length_scale, devices=devices, backend=backend,
+            objective, saddle_search(max_index), starts=starts, num_starts=num_starts, key=key, args=args,
+            has_aux=has_aux, space=space, grad_tol=None, max_steps=max_steps, length_scale=length_scale,
+            devices=devices, backend=backend,
         )  # fmt: skip
         if request.source.own:
             raise ValueError("args holds per_run data, but explore needs one landscape; pass one instance.")
@@ -102,7 +103,7 @@ def explore(
         of_rows = None if invariant is None else invariants.of_rows("invariant", invariant, layout)
         return with_fallback(
             request.backend,
-            lambda name: _survey(request, Survey(request, name, of_rows, int(max_index)), budget, progress),
+            lambda name: _survey(request, Survey(request, name, of_rows, max_index), budget, progress),
         )
 
 

@@ -24,7 +24,7 @@ from nonconvex_jax.rare import estimating, inspection
 from nonconvex_jax.rare.events import Event, LowScore, RunEnd, SaddleStop, check_score
 from nonconvex_jax.results.rare import Doubt, RareRate
 from nonconvex_jax.results.study import Study
-from nonconvex_jax.studies.arguments import make_request, starts_of
+from nonconvex_jax.studies.arguments import args_of, make_request, starts_of
 from nonconvex_jax.studies.driver.describing import schema_of
 from nonconvex_jax.studies.driver.loop import run_experiment
 from nonconvex_jax.studies.driver.sinks import EveryRun
@@ -81,7 +81,7 @@ def rare_rate(
             f"starts is {reprlib.repr(starts)}; pass a sampler such as normal((2,)). Given points have no "
             "rarer ones between them: count those with run_study."
         )
-    arguments = Arguments(args, checks.prng_key(key))
+    arguments = Arguments(args_of(objective, args), checks.prng_key(key))
     if arguments.num_rows is not None:
         raise TypeError(
             "args holds per_run with given rows; pass a function of a key, or count with run_study."

@@ -135,7 +135,8 @@ def _at_critical_points(
 
     at_ends = inner(ends.sample(vectors=modes.vectors).product, modes.vectors)
     seen.is_steady[:] = (flat | (np.abs(at_ends - modes.values) <= 0.1 * np.abs(modes.values))).all(1)
-    values = np.where(flat, 0, np.where(seen.is_steady[:, None], at_ends, modes.values))
+    values = np.where(seen.is_steady[:, None], at_ends, modes.values)
+    values[flat] = 0
     seen.min_eigenvalue[:], direction = model.lowest_pair(modes._replace(values=values))
     move = np.where(negative.any(1)[:, None], direction, 0)
     move *= np.nan_to_num(search.REACH / region.distance(move), posinf=0)[:, None]

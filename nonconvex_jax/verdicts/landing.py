@@ -104,9 +104,8 @@ class Kinked:
             share = part._share(x[rows], down, pull, spring[rows], width[rows])
             radius[rows] /= np.where(share == 0, 4, 1)
             x[rows] += share[:, None] * down + up
-            goes_on = host_norm(model.grad + pull) > np.maximum(
-                spring[rows] * width[rows], SLOPE_TOLERANCE / 64
-            )
+            least: np.ndarray = spring[rows] * width[rows]
+            goes_on = host_norm(model.grad + pull) > least.clip(min=SLOPE_TOLERANCE / 64)
             rows = rows[goes_on & (part.distance(x[rows] - anchor[rows]) <= NEAR) & (radius[rows] > FINEST)]
             if not len(rows):
                 break

@@ -124,7 +124,8 @@ def curvature_noise(model: Model, noise: Noise, values: np.ndarray, vectors: np.
         nudges = region.nudges(2)
         here, *nearby = region.samples((0.0, vectors), (nudges[:, :1], vectors), (nudges[:, 1:], vectors))
         changes = [host_norm(sample.product - here.product) for sample in nearby]
-        result[rows] = np.minimum(floor[rows] + 8 * np.maximum(*changes), whole[rows])
+        own: np.ndarray = floor[rows] + 8 * np.maximum(*changes)
+        result[rows] = own.clip(max=whole[rows])
     return result
 
 
@@ -284,12 +285,14 @@ def lowest_of_congruent(
     a positive one is found as the largest of the inverse, and a negative one is checked by its own quotient.
     """
     is_positive = values.min(1) > 0
-    factor = np.where(is_positive[:, None, None], vectors * units[:, None], vectors / units[:, None])
+    stretched: np.ndarray = vectors * units[:, None]
+    shrunk: np.ndarray = vectors / units[:, None]
+    factor = np.where(is_positive[:, None, None], stretched, shrunk)
     weights = np.where(is_positive[:, None], -1 / values, values)
     found, directions = np.linalg.eigh(np.nan_to_num(factor.mT @ (weights[..., None] * factor)))
     scaled_lowest = vectors[np.arange(len(values)), values.argmin(1)]
     candidates = np.stack([directions[..., 0], host_unit(scaled_lowest * units)], 1)
-    quotients = inner((candidates @ (vectors / units[:, None]).mT) ** 2, values[:, None])
+    quotients = inner((candidates @ shrunk.mT) ** 2, values[:, None])
     best = np.where(is_positive, 0, quotients.argmin(1))
     lowest = np.where(is_positive, -1 / found[:, 0], quotients.min(1))
     return lowest, candidates[np.arange(len(values)), best]

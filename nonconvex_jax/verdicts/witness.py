@@ -22,7 +22,8 @@ def lower_point(region: Region, seen: Evidence, margin: np.ndarray) -> tuple[np.
     region = region.moved_to(seen.critical_point)
     # A search's own point may lie along a curve, where no straight line would find it.
     ways = [_down_a_line(region, sign * seen.descent) for sign in (1, -1)]
-    moves = np.stack([seen.descent * seen.descends[:, None], *(move for move, _ in ways)], 1)
+    own_move: np.ndarray = seen.descent * seen.descends[:, None]
+    moves = np.stack([own_move, *(move for move, _ in ways)], 1)
     sample = region.sample(moves)
     own_fall: np.ndarray = np.where(seen.descends, np.inf, 0)
     falls = np.stack([own_fall, *(fall for _, fall in ways)], 1)

@@ -96,7 +96,10 @@ def space(request):
 
 
 def test_every_method_of_the_catalogue_is_under_contract():
-    assert set(ncj.methods.CATALOGUE) <= set(BUILDERS)
+    assert set(ncj.methods.CATALOGUE) <= {
+        *BUILDERS,
+        "saddle_search",
+    }  # It seeks no minima: see test_saddles.py.
     assert all(getattr(ncj, name) is build for name, build in ncj.methods.CATALOGUE.items())
 
 

@@ -24,16 +24,12 @@ class Trust(NamedTuple):
     is_modelled: jax.Array  # Whether the model had a say in it.
 
     @classmethod
-    def first(cls, params: jax.Array, length: Any) -> "Trust":
-        length, zero, no = jnp.asarray(length, params.dtype), Pair.zero(params), jnp.bool_(False)
-        return cls(_FIRST_RADIUS * length, length, no, zero, zero.vector, no)
+    def after_kick(cls, kick: jax.Array, length: jax.Array, has_bent: jax.Array) -> "Trust":
+        zero = jnp.zeros_like(kick)
+        return cls(_FIRST_RADIUS * length, length, has_bent, Pair(kick, zero), zero, jnp.bool_(False))
 
     def after_step(self, move: Pair, grad: jax.Array) -> "Trust":
         return self._replace(move=move, grad=grad, is_modelled=jnp.any(move.vector != 0))
-
-    def after_jump(self, move: jax.Array) -> "Trust":
-        fresh = Trust.first(move, self.length)
-        return fresh._replace(has_bent=self.has_bent, move=fresh.move._replace(vector=move))
 
     def rounding(self, params: jax.Array) -> jax.Array:
         return jnp.finfo(params.dtype).eps * jnp.maximum(norm(params), self.length / 16)
