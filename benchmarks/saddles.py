@@ -1,7 +1,7 @@
 """Distinct saddles per second, beside Sella and beside a hand-written, vmapped eigenvector following.
 
-All search from around the same minima, as often. Our figure is for a whole study, with verdicts; the peers' saddles
-are checked off the clock. Saddles are told apart by their values, refined in float64.
+All make as many searches, from around the same minima. Our figure is for a whole study, with verdicts; the
+peers' saddles are checked off the clock. Saddles are told apart by their values, refined in float64.
 """
 
 import functools
@@ -14,12 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import peers
-import psutil
 from entries import Rows
 from jax import lax
 from timing import clock
 
 import nonconvex_jax as ncj
+from nonconvex_jax.core.machine import num_cores
 
 _NUM_SEARCHES, _GRAD_TOL, _MAX_STEPS = 2048, 1e-3, 200
 _TRIAL_SECONDS, _PEER_SECONDS = 3.0, 15.0
@@ -57,7 +57,11 @@ def _sella(energy: Any, **options: Any) -> Search:
     """With JAX's compiled gradient, and in one setting its Hessian too."""
     from ase import Atoms
     from ase.calculators.calculator import Calculator
+
+    was_wide = jax.config.jax_enable_x64
     from sella import Sella
+
+    jax.config.update("jax_enable_x64", was_wide)  # Importing it turns that on.
 
     both, hessian = jax.jit(jax.value_and_grad(energy)), jax.jit(jax.hessian(energy))
 
@@ -117,7 +121,7 @@ def _pace(energy: Any, search: Search, starts: np.ndarray, size: int, seconds: f
         ends.append(np.asarray(search(starts[first : first + size])))
         if (spent := time.perf_counter() - began) > seconds:
             break
-    return _Pace(size * len(ends), _count(energy, np.concatenate(ends)), spent / psutil.cpu_count())
+    return _Pace(size * len(ends), _count(energy, np.concatenate(ends)), spent / num_cores())
 
 
 def _race(num_atoms: int, with_libraries: bool) -> dict[str, Any]:

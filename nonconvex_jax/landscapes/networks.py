@@ -55,7 +55,8 @@ def two_layer_relu(k: int = 6, n: int | None = None) -> Landscape:
     """A ReLU network learning another on Gaussian inputs: spurious minima are common from k = 8 on.
 
     The loss is E(sum_i relu(w_i'x) - sum_j relu(x_j))^2 / 2, in closed form. The starts and the step are
-    those of Safran and Shamir (2018). The loss has a kink wherever a row w_i is zero.
+    those of Safran and Shamir (2018). The loss has a kink wherever a row w_i is zero. Raise
+    `max_steps` for larger k. With n > k the global minima are degenerate, and GD approaches them very slowly.
 
     Args:
         k: The number of inputs, and of the teacher's neurons.

@@ -30,7 +30,10 @@ def monkey_saddle() -> Landscape:
 
 
 def nesterov() -> Landscape:
-    """Nesterov's example: a strict saddle that attracts exactly the line y = 0."""
+    """Nesterov's example: a strict saddle that attracts exactly the line y = 0.
+
+    It is x^2/2 + y^4/4 - y^2/2, from [-1, 1] x [-2, 2].
+    """
 
     def objective(w: jax.Array) -> jax.Array:
         return w[0] ** 2 / 2 + w[1] ** 4 / 4 - w[1] ** 2 / 2
@@ -45,7 +48,10 @@ def nesterov() -> Landscape:
 
 
 def himmelblau() -> Landscape:
-    """Himmelblau's function: four global minima, four saddles and a maximum."""
+    """Himmelblau's function: four global minima, four saddles and a maximum.
+
+    It is (x^2 + y - 11)^2 + (x + y^2 - 7)^2, from [-5, 5]^2.
+    """
 
     def objective(w: jax.Array) -> jax.Array:
         return (w[0] ** 2 + w[1] - 11) ** 2 + (w[0] + w[1] ** 2 - 7) ** 2
@@ -61,7 +67,10 @@ def himmelblau() -> Landscape:
 
 
 def muller_brown() -> Landscape:
-    """The Muller-Brown surface: three minima of different depths, joined by two saddles."""
+    """The Muller-Brown surface: three minima of different depths, joined by two saddles.
+
+    It is a sum of four exponentials of quadratics, from [-1.5, 1.2] x [-0.5, 2].
+    """
     # One column for each term: its height, the coefficients of x^2, xy and y^2, and its center.
     terms = [
         [-200, -100, -170, 15],
@@ -86,7 +95,10 @@ def muller_brown() -> Landscape:
 
 
 def six_hump_camel() -> Landscape:
-    """The six-hump camel: six minima, of which two are global, seven saddles and two maxima."""
+    """The six-hump camel: six minima, of which two are global, seven saddles and two maxima.
+
+    It is (4 - 2.1x^2 + x^4/3)x^2 + xy + (4y^2 - 4)y^2, from [-3, 3] x [-2, 2].
+    """
 
     def objective(w: jax.Array) -> jax.Array:
         x, y = w[0], w[1]

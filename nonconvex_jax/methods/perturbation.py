@@ -73,10 +73,12 @@ def perturbed_gd(
 
     Args:
         step_size: A constant step. None picks it as `gd` does.
-        radius: The radius of the ball.
-        wait: The steps between a kick and its test.
+        radius: The radius of the ball. By default a thousandth of the problem's length, if rounding allows.
+        wait: The steps between a kick and its test. By default, all tries together grow a kick by e^16 along
+            a curvature of a tenth of the largest, in at most 2,000 steps.
         grad_tol: The gradient norm that calls for a kick. By default the study's `grad_tol`, if it has one.
-        min_decrease: The fall in value that counts as an escape.
+        min_decrease: The fall in value that counts as an escape. By default, what that curvature gives over
+            one radius. Where a large constant in f hides it, an escape is a move of over four radii.
         tries: The kicks in a row, `wait` steps apart, that must fail before the run stops. The paper has 1,
             which is the default if `wait` is given. Otherwise float32 gets several, because rounding can
             hold one kick at a saddle.

@@ -28,6 +28,8 @@ def trust_region(
     x'Hx/2 + g'x + y'Hy/2 with |x|^2 + |y|^2 + s^2 = radius^2. There the curvature in y is H + mu I and that
     in s is mu, so a point without negative curvature meets the conditions for a global minimum.
 
+    In the hard case y ends along the lowest eigenvector, and is added to x to reach the boundary.
+
     `key` and `max_steps` are those of `lowest_eigenpairs`.
 
     >>> trust_region([[-2.0]], [1.0], 1.0).step.round(4)

@@ -61,7 +61,7 @@ class Evidence(NamedTuple):
 
 
 def decide(seen: Evidence) -> np.ndarray:
-    """The first reason whose condition holds. docs/verdicts.md has the same table."""
+    """The first reason whose condition holds. docs/verdicts.md explains each."""
     cases = {
         Reason.NOT_FINITE: ~np.isfinite(seen.value),
         Reason.FLOWN_AWAY: seen.has_flown,

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import nonconvex_jax as ncj
@@ -23,6 +24,13 @@ def vector(w):
     return w
 def broken(w):
     return 1 / 0
+
+import numpy as np, nonconvex_jax as ncj
+def pulled(params, target):
+    return loss(params["free"]) + (params["held"] - target) ** 2
+like, space = {"free": 0.0, "held": 0.0}, {"free": None, "held": ncj.Box(0, 1)}
+problem = ncj.Landscape("mine", pulled, ncj.normal(like), space, args=(3.0,))
+listed = ncj.Landscape("mine", pulled, {"free": np.arange(1.0, 4), "held": np.zeros(3)}, space, args=(3.0,))
 """
 
 
@@ -66,6 +74,23 @@ def test_list_names_every_landscape_and_method(command):
 def test_study_prints_the_librarys_report_and_nothing_else(command):
     assert command(f"study {SMALL} --key 5") == (0, f"{library(key=5)}\n", "")
     assert command(f"study {SMALL} --points")[1].endswith(f"{library().critical_points()}\n")
+
+
+def test_a_landscape_in_a_file_brings_its_tree_starts_data_and_spaces(command):
+    def points(options):
+        status, out, err = command(f"study {options} --points --json")
+        assert status == 0, err
+        found = json.loads(out)["critical_points"]["points"]
+        return [
+            (np.round(point["params"], 3).tolist(), point["value"], point["rate"]["count"]) for point in found
+        ]
+
+    assert sorted(place for place, *_ in points("mine.py:problem --num-starts 64")) == [[-1, 1], [1, 1]]
+    assert [rest for _, *rest in points("mine.py:problem --num-starts 64 --group-by value")] == [[4, 64]]
+    assert points("mine.py:problem --num-starts 64 --uniform=-2,-0.5") == [([-1, 1], 4, 64)]
+    assert points("mine.py:listed") == [([1, 1], 4, 3)]
+    assert "--uniform are both" in command("study mine.py:problem --uniform=0,1 --scale 1")[2]
+    assert "--points is missing" in command("study mine.py:problem --group-by value")[2]
 
 
 def test_a_users_file_in_float64_with_optax_gives_clean_json(command):
