@@ -2,12 +2,13 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent))
 
 project = "nonconvex_jax"
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-exclude_patterns = ["_build"]
+exclude_patterns = ["_build", "jupyter_execute"]
 html_theme = "furo"
 html_title = project
 
@@ -26,7 +27,15 @@ autodoc_member_order = "bysource"
 autodoc_default_options = {
     "members": True,
     # Public to the rest of the package, but not to its users.
-    "exclude-members": "columns, from_columns, tally, locate, diagnosed, schema, layout, of, records, as_data, "
-    "with_places, links",
+    "exclude-members": "as_data, columns, diagnosed, from_columns, layout, links, locate, of, records, "
+    "schema, tally, with_places",
 }
 napoleon_use_ivar = True
+
+
+def setup(app: Any) -> None:
+    def keep_bars(app: Any, kind: str, name: str, found: Any, options: Any, lines: list[str]) -> None:
+        """Docstrings write a norm as |x|, which reStructuredText would take for a substitution."""
+        lines[:] = [line.replace("|", "\N{DIVIDES}") for line in lines]
+
+    app.connect("autodoc-process-docstring", keep_bars)
