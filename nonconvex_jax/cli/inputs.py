@@ -49,7 +49,8 @@ def _starts(objective: Any, options: argparse.Namespace) -> Any:
         like = _example_of(objective)
     elif like is None:
         raise ValueError(
-            f"--shape is missing; give the shape of the parameters of {options.target}, such as 2."
+            f"--shape is missing; give the shape of the parameters of {options.target}, such as 2; or "
+            "name a Landscape, for a tree of parameters or for data."
         )
     if options.uniform is not None:
         return ncj.uniform(like, *options.uniform)

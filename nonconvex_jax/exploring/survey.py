@@ -66,6 +66,7 @@ class Survey:
         count, none = self._request.num_starts, np.zeros(0, int)
         starts = (stages.starts(self.flow, range(count)[rows]) for rows in slices(count, self._batch))
         of_starts = np.concatenate([self._minima_below(points) for points in starts])
+        _require_alike_units(self._census.table, of_starts)
         yield (found := Progress(self._census.table, of_starts, none, np.zeros((0, 3), int), ()))
         visits = none
         while not self.is_exhausted and (done := len(found.of_searches)) < max_searches:
@@ -162,3 +163,14 @@ class Survey:
 
 def _passes(table: PointTable) -> np.ndarray:
     return np.flatnonzero((table.outcome == Outcome.STRICT_SADDLE) & (table.num_negative == 1))
+
+
+def _require_alike_units(table: PointTable, of_starts: np.ndarray) -> None:
+    """A search moves all coordinates alike, and the flow itself depends on their units."""
+    scales = table.scales[of_starts[of_starts >= 0]]
+    if len(scales) and (common := np.median(scales, axis=0)).min() < 1:
+        raise ValueError(
+            f"the parameters are badly scaled: entry {common.argmin()} acts on a scale about a thousand "
+            f"times finer than entry {common.argmax()}, or more, so searches would miss saddles; give them "
+            "units in which they act alike."
+        )

@@ -25,7 +25,7 @@ def rare_rate(rate: RareRate, *, ax: Any = None) -> Any:
     if rate.is_bound:
         ax.plot(cutoff, rate.high, "v", color=style.COLORS[1], label=f"{level} upper bound")
     elif rate.counted is not None:
-        errors = [[rate.estimate - rate.low], [rate.high - rate.estimate]]
+        errors = np.array([[rate.estimate - rate.low], [rate.high - rate.estimate]])
         label = f"plain count, {level} interval"
         ax.errorbar(cutoff, rate.estimate, errors, fmt="s", capsize=3, color=style.COLORS[1], label=label)
     ax.set(xscale="log" if rate.threshold is None else "linear", yscale="log")

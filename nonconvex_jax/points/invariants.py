@@ -35,7 +35,7 @@ def measured(invariant: Invariant, table: PointTable, layout: Layout) -> tuple[n
     # A random direction has only this share of its length along the one that matters.
     nudges = 2 * np.sqrt(layout.size) * np.concatenate([directions, 2 * directions])
     here = invariant(table.x)
-    near, far = np.split(np.array([invariant(table.x + table.radius[:, None] * n) for n in nudges]), 2)
+    near, far = np.split(np.array([invariant(table.x + table.errors * n) for n in nudges]), 2)
     # An invariant such as sign or mod may jump beside the point, which is no error of its value. Of two moves
     # in a row, only one can cross the jump.
     first: np.ndarray = abs(near - here)  # Nested in one call, these take mypy minutes.

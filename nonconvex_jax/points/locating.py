@@ -17,12 +17,13 @@ from nonconvex_jax.points import polishing
 from nonconvex_jax.points.matching import Ends, match
 from nonconvex_jax.points.table import Located, PointTable, merge, relabel
 from nonconvex_jax.problem.geometry import Geometry
-from nonconvex_jax.verdicts import Context, edges, kinks, lengths
+from nonconvex_jax.verdicts import Context, edges, kinks, lengths, units
 from nonconvex_jax.verdicts.region import Region
 from nonconvex_jax.verdicts.smoothness import NEAR
 
 # Where periodic coordinates are cut while points are compared, in periods. Critical points favour round ones.
 SEAM = -1 / np.pi
+_VASTLY_FINER = 2.0**-10
 
 
 @np.errstate(all="ignore")
@@ -61,6 +62,7 @@ def describe(context: Context, x: np.ndarray, found: Findings, starts: np.ndarra
     """A row for each of one batch of ends, all at critical points. Periods are cut at `SEAM`."""
     geometry, region = context.problem.geometry, _region(context, x, starts, found)
     table = polishing.describe(region, context.model_type, found.nullity > 0)
+    _describe_uneven(context, region, lengths.journey(starts, region.x, context.spreads), found, table)
     if kinks.are_judged(context.problem):
         _move_to_kinks(context, region, found, table)
     table = _within_edges(region, table) if geometry.is_bounded else table
@@ -70,13 +72,31 @@ def describe(context: Context, x: np.ndarray, found: Findings, starts: np.ndarra
     )  # fmt: skip
 
 
+def _describe_uneven(
+    context: Context, ends: Region, journey: np.ndarray, found: Findings, table: PointTable
+) -> None:
+    """Again, in the verdict's units, where one coordinate's features would drown in another's rounding."""
+    even = units.balanced(ends, journey)
+    rows = np.flatnonzero(even.units.min(1) <= _VASTLY_FINER * even.units.max(1))
+    if len(rows):
+        part, scales = (
+            polishing.describe(even[rows], context.model_type, found.nullity[rows] > 0),
+            even.units[rows],
+        )
+        eigenvalues = {
+            "min_eigenvalue": found.min_eigenvalue[rows],
+            "max_eigenvalue": table.max_eigenvalue[rows],
+        }
+        put_rows(table, rows, part._replace(x=part.x * scales, units=scales, **eigenvalues))
+
+
 def _move_to_kinks(context: Context, ends: Region, found: Findings, table: PointTable) -> None:
     """Newton's method knows nothing of kinks. The curvature across one is infinite."""
     rows, place = kinks.places(context, ends, ~found.is_minimum)
     columns = table.x, table.radius, table.value, table.value_error
     put_rows(columns, rows, tuple(place))
     table.min_eigenvalue[rows], table.on_manifold[rows] = found.min_eigenvalue[rows], found.nullity[rows] > 0
-    table.max_eigenvalue[rows], table.softest[rows] = np.inf, np.inf
+    table.max_eigenvalue[rows], table.softest[rows], table.units[rows] = np.inf, np.inf, 1
 
 
 def _within_edges(region: Region, table: PointTable) -> PointTable:
@@ -84,7 +104,7 @@ def _within_edges(region: Region, table: PointTable) -> PointTable:
     geometry = region.problem.geometry
     x, none = np.clip(table.x, *geometry.bounds), edges.num_free(geometry, edges.sides(region)) == 0
     lowest, highest = (np.where(none, np.nan, x) for x in (table.min_eigenvalue, table.max_eigenvalue))
-    radius = table.radius + 2 * host_norm(x - table.x)
+    radius = table.radius + 2 * host_norm((x - table.x) / table.scales)
     return table._replace(x=x, radius=radius, min_eigenvalue=lowest, max_eigenvalue=highest)
 
 
@@ -94,8 +114,8 @@ def in_first_period(geometry: Geometry, table: PointTable) -> PointTable:
         return table
     x = geometry.wrapped(table.x)
     gap = geometry.periods - x
-    gap = np.where((geometry.periods != 0) & (gap <= 2 * table.radius[:, None]), gap, 0)
-    return table._replace(x=np.where(gap > 0, 0, x), radius=table.radius + host_norm(gap))
+    gap = np.where((geometry.periods != 0) & (gap <= 2 * table.errors), gap, 0)
+    return table._replace(x=np.where(gap > 0, 0, x), radius=table.radius + host_norm(gap / table.scales))
 
 
 def _region(context: Context, x: np.ndarray, starts: np.ndarray, findings: Findings) -> Region:

@@ -63,9 +63,13 @@ def _match_level(ends: Ends, table: PointTable) -> tuple[np.ndarray, np.ndarray]
 def _match_place(context: Context, ends: Ends, table: PointTable) -> tuple[np.ndarray, np.ndarray]:
     is_flat, slope = table.nullity[0] > 0, 4 * ends.grad_norm.astype(float)
     within = np.inf if is_flat else slope.max() / table.softest.min() + table.radius.max()
-    candidates = nearest(table.x, ends.x, within)
-    distance = host_norm(ends.x - table.x[candidates])
-    is_match = distance <= table.radius[candidates]
+    common = table.in_common_units()[0]
+    candidates = nearest(table.x / common, ends.x / common, within / common.min())
+    offsets = ends.x - table.x[candidates]
+    distance, is_match = (
+        host_norm(offsets),
+        host_norm(offsets / table.scales[candidates]) <= table.radius[candidates],
+    )
     if not (is_flat or context.is_dense):
         return candidates, is_match
     is_near = is_flat | (distance <= slope / table.softest[candidates] + table.radius[candidates])
@@ -89,10 +93,11 @@ def _is_drawn_to(ends: Ends, centers: Region, points: PointTable, which: np.ndar
         return offsets + there.chord_step(there.region.sample(offsets[:, None]).grad[:, 0])
 
     newton = Iterates(ends.x - centers.x[which], np.arange(len(which)), move)
-    distance, radius = host_norm(newton.x), points.radius[which]
+    radius, scales = points.radius[which], points.scales[which]
+    distance = host_norm(newton.x / scales)
     for _ in newton.steps(_MAX_CHORD_STEPS):
         rows = newton.rows
-        before, distance[rows] = distance[rows], host_norm(newton.x[rows])
+        before, distance[rows] = distance[rows], host_norm(newton.x[rows] / scales[rows])
         newton.keep((distance[rows] > radius[rows]) & (distance[rows] < before / 2))
     return distance <= radius
 

@@ -176,9 +176,17 @@ def _example(like: PyTree) -> PyTree:
     """A tree of shapes and dtypes. A bare shape takes JAX's default width at the time of drawing."""
     if isinstance(like, int | np.integer):
         like = (like,)
-    if isinstance(like, tuple) and all(isinstance(size, int | np.integer) for size in like):
-        return jax.ShapeDtypeStruct(tuple(checks.count("a size in like", size) for size in like), np.float64)
-    tree = as_arrays("like", like)
+
+    def is_shape(node: Any) -> bool:
+        is_sizes = type(node) is tuple and all(isinstance(size, int | np.integer) for size in node)
+        return is_sizes and (bool(node) or node is like)
+
+    def example(node: Any) -> Any:
+        if not is_shape(node):
+            return node
+        return jax.ShapeDtypeStruct(tuple(checks.count("a size in like", size) for size in node), np.float64)
+
+    tree = as_arrays("like", jax.tree.map(example, like, is_leaf=is_shape))
     Layout.of("like", tree)
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
 

@@ -155,8 +155,8 @@ class Atlas(tables.Shown):
 
     def save(self, path: Any) -> None:
         """Write one `.npz` for `load`, atomically. It replaces any file of that name but a checkpoint."""
-        columns = nested("minima", self.minima.table._asdict()) | nested(
-            "saddles", self.saddles.table._asdict()
+        columns = nested("minima", self.minima.table.columns()) | nested(
+            "saddles", self.saddles.table.columns()
         )
         columns |= {
             "edges": self.edges,
@@ -169,7 +169,7 @@ class Atlas(tables.Shown):
     @classmethod
     def from_columns(cls, columns: Columns, schema: Schema) -> "Atlas":
         minima, saddles = (
-            PointList(PointTable(**part_of(name, columns)), None, schema.layout, int(total), 0.95)
+            PointList(PointTable.from_columns(part_of(name, columns)), None, schema.layout, int(total), 0.95)
             for name, total in zip(("minima", "saddles"), columns["totals"])
         )
         return cls(
@@ -221,7 +221,12 @@ class Atlas(tables.Shown):
         }
         unseen = self.unseen_mass
         num_parts = csgraph.connected_components(self._tree)[0] if len(self.minima) else 0
+        lost = {
+            "Starts that reached no minimum": self.minima.unlisted_rate,
+            "Searches that reached no saddle": self.saddles.unlisted_rate,
+        }
         notes = [
+            *(f"{name}: {rate.count:,} of {rate.total:,}" for name, rate in lost.items() if rate.count),
             _STOPS[self.stop_reason],
             f"Chance that one more search finds a new saddle: about {percent(unseen.estimate)}, "
             f"at most {percent(unseen.high)}",

@@ -71,12 +71,17 @@ class PointList(tables.Shown, Sequence[CriticalPoint]):
     def __getitem__(self, position: int | slice) -> CriticalPoint | list[CriticalPoint]:
         if isinstance(position, slice):
             return [self[row] for row in range(len(self))[position]]
-        row: Any = PointTable(*(column[position] for column in self.table))
+        row: Any = take_rows(self.table, position)
         return CriticalPoint(
             self.layout.unflatten(row.x.astype(self.layout.dtype)), float(row.value), Outcome(row.outcome),
             float(row.min_eigenvalue), float(row.max_eigenvalue), int(row.num_negative), int(row.nullity),
             bool(row.on_manifold), self._rate(row.num_runs), int(row.first_run),
         )  # fmt: skip
+
+    @property
+    def unlisted_rate(self) -> Rate:
+        """How often a run was undecided, did not converge or diverged, and so is at none of these points."""
+        return self._rate(self.num_starts - self.table.num_runs.sum())
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with one row for each point."""
@@ -103,7 +108,7 @@ class PointList(tables.Shown, Sequence[CriticalPoint]):
     def with_places(self, rows: list[list[str]]) -> list[tables.Section]:
         """A table of the first points, with where they are if that is short to say, and how many more."""
         if self.layout.size <= 3:
-            places = map(_place, self[: self.ROWS_SHOWN], self.table.radius)
+            places = map(_place, self[: self.ROWS_SHOWN], self.table.errors)
             rows = [[*row, place] for row, place in zip(rows, ["at", *places])]
         return [rows, [f"... and {len(self) - self.ROWS_SHOWN:,} more"] * (len(self) > self.ROWS_SHOWN)]
 
@@ -168,11 +173,6 @@ class CriticalPoints(PointList):
     def spurious_rate(self) -> Rate:
         """How often a run ended at a minimum above the best value found."""
         return self._rate(self.table.num_runs[~self._is_best & (self.table.outcome == Outcome.MINIMUM)].sum())
-
-    @property
-    def unlisted_rate(self) -> Rate:
-        """How often a run was undecided, did not converge or diverged, and so is at none of these points."""
-        return self._rate(self.num_starts - self.table.num_runs.sum())
 
     @property
     def unseen_mass(self) -> Estimate:
@@ -255,10 +255,10 @@ def _cells(point: CriticalPoint, value_error: float, is_bound: bool) -> list[str
     return [name, significant(point.value, value_error, 7), index, spectrum, *rate_cells(point.rate)]
 
 
-def _place(point: CriticalPoint, radius: float) -> str:
+def _place(point: CriticalPoint, errors: np.ndarray) -> str:
     leaves = map(np.ravel, jax.tree.leaves(point.params))
     numbers = (number for leaf in leaves for number in leaf.view(leaf.real.dtype))
-    return f"({', '.join(significant(number, radius, 5) for number in numbers)})"
+    return f"({', '.join(significant(number, error, 5) for number, error in zip(numbers, errors))})"
 
 
 def significant(number: float, error: float, digits: int) -> str:

@@ -327,7 +327,7 @@ class Study(tables.Shown):
         )
         if is_cheap or self.located is not None or "_located_here" in vars(self):
             table, labels = self.locate()
-            columns |= nested("table", table._asdict()) | {"labels": labels}
+            columns |= nested("table", table.columns()) | {"labels": labels}
         archive.write(path, self.schema.as_saved("all"), columns)
 
     def columns(self, runs: Any = slice(None)) -> Columns:
@@ -351,7 +351,9 @@ class Study(tables.Shown):
                 [columns[f"aux/{position}"] for position in range(schema.aux.num_leaves)]
             ),
             origin=origin,
-            located=Located(PointTable(**table), columns["labels"]) if "labels" in columns else None,
+            located=Located(PointTable.from_columns(table), columns["labels"])
+            if "labels" in columns
+            else None,
             trouble=Trouble(int(columns.get("trouble", 0))),
             clouds=columns.get("cloud_radius"),
             active=columns.get("num_active"),

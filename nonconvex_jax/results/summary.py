@@ -119,7 +119,7 @@ class Totals(NamedTuple):
         }
         for name, counts in (self.ends or {}).items():
             plain |= nested(name, counts._asdict())
-        return plain | nested("table", self.table._asdict()) | nested("sample", self.sample)
+        return plain | nested("table", self.table.columns()) | nested("sample", self.sample)
 
     @classmethod
     def from_columns(cls, columns: Columns) -> "Totals":
@@ -127,7 +127,7 @@ class Totals(NamedTuple):
         ends = {
             name: quantiles.Counts(**part) for name in quantiles.DIGITS if (part := part_of(name, columns))
         }
-        table, sample = PointTable(**part_of("table", columns)), part_of("sample", columns)
+        table, sample = PointTable.from_columns(part_of("table", columns)), part_of("sample", columns)
         return cls(**plain, table=table, sample=sample, ends=ends or None, shortened=columns.get("shortened"))
 
 

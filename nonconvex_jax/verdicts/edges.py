@@ -38,14 +38,16 @@ def holds(problem: Problem, x: jax.Array, length: Any) -> Holds:
 
     slack, nearer = jnp.minimum(x - low, high - x), jnp.where(x - low <= high - x, -1, 1).astype(x.dtype)
     reach = NEAR * length + 4 * layout.eps * jnp.max(jnp.abs(x))
-    side, _ = faces.blocked(geometry, grad, jnp.where(slack <= reach, nearer, 0))
+    projected = faces.blocked(geometry, grad, jnp.where(slack <= 0, nearer, 0))[1]
+    # Being near is not enough: beside much larger parameters, all of a simplex is, and none would be free.
+    is_heading = (slack <= reach) & (slack * curvature < -8 * nearer * projected)
+    side, _ = faces.blocked(geometry, grad, jnp.where((slack <= 0) | is_heading, nearer, 0))
     push = faces.multipliers(geometry, grad, side)
     side = faces.holding(geometry, side, (push > noise) & (slack * curvature <= 4 * push))
     # The slope that is left says how much the multipliers may still change.
     share = curvature / jnp.maximum(jnp.max(curvature), np.finfo(x.dtype).tiny)
     doubt = 4 * jnp.max(jnp.abs(faces.along(geometry, grad, side))) * share
     side = faces.holding(geometry, side, push > noise + doubt)
-    projected = faces.blocked(geometry, grad, jnp.where(slack <= 0, nearer, 0))[1]
     return Holds(side, faces.multipliers(geometry, grad, side), raw.value, projected)
 
 

@@ -44,6 +44,7 @@ def test_all_backends_end_alike_and_replay_their_runs(method, float64):
         )
 
 
+@pytest.mark.thorough
 def test_vmap_has_no_compiler_options_and_no_barriers(monkeypatch):
     texts, run = {}, kernels.Kernel.__call__
 
@@ -91,7 +92,7 @@ def test_narrow_indices_read_and_write_a_long_table():
 
 
 @pytest.mark.parametrize("backend", ["auto", "lanes"])
-@pytest.mark.thorough(but=["auto"])
+@pytest.mark.thorough
 def test_rbg_keys_give_each_run_its_own_start_and_noise(backend):
     key, sampler, method = jax.random.key(0, impl="rbg"), ncj.normal((3,)), ncj.noisy_gd(0.01, noise=0.01)
     study = ncj.run_study(wells, method, starts=sampler, num_starts=50, key=key, max_steps=5, backend=backend)

@@ -50,6 +50,7 @@ def assert_moves_to_vmap(cause, *args, **options):
     return audited
 
 
+@pytest.mark.thorough
 def test_a_rule_that_is_off_by_a_thousandth_is_caught_by_every_call(plant, tmp_path):
     plant("asinh", lambda y: 1.001 * y)
     path = tmp_path / "checkpoint"

@@ -187,6 +187,7 @@ def test_manifolds_are_told_apart_by_curvature_only_where_that_is_constant():
     np.testing.assert_allclose([point.value for point in (*atlas.minima, *atlas.saddles)], [5, 10], rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_side_that_falls_for_ever_leads_to_no_minimum():
     atlas = ncj.explore(lambda x: x**2 * (x**2 - 2) * (4 - x**2), starts=ncj.uniform((), -1.5, 1.5))
     assert len(atlas.minima) == 2 and sorted(atlas.edges[:, 1:].tolist()) == [[0, -1], [0, 1], [1, -1]]
@@ -258,3 +259,17 @@ def test_the_command_explores_and_shows_progress(camel, capsys, tmp_path):
 def test_bad_input_is_refused_with_the_cause(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ncj.explore(lambda x, *_: CAMEL(x), starts=CAMEL.starts, **options)
+
+
+@pytest.mark.thorough
+def test_parameters_on_vastly_different_scales_are_refused():
+    def explored(unit):
+        starts = ncj.uniform((2,), [-2 * unit, -2], [2 * unit, 2])
+        return ncj.explore(lambda x, units: wells(x / units), starts=starts, args=(np.float32([unit, 1]),))
+
+    for unit in (1e-1, 1e-2, 3e-3):
+        atlas = explored(unit)
+        assert (len(atlas.minima), len(atlas.saddles), len(atlas.links)) == (4, 4, 4)
+    for unit in (1e-4, 1e-6, 1e-9):
+        with pytest.raises(ValueError, match="entry 0 acts on a scale"):
+            explored(unit)

@@ -97,6 +97,7 @@ def test_a_single_kick_can_be_held_by_rounding_in_float32():
     assert on_the_line(ncj.perturbed_gd(tries=1), center=1e3).rate("strict_saddle").count > 0
 
 
+@pytest.mark.thorough
 def test_float32_defaults_factor_a_matrix_from_a_tiny_start_and_stop_at_its_flat_minima():
     basis = np.linalg.qr(np.random.default_rng(0).normal(size=(5, 3)))[0]
     target = jnp.asarray(basis * [10, 3, 1] @ basis.T)

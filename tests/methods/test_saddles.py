@@ -59,7 +59,7 @@ def test_a_run_is_the_same_in_any_pool_and_can_be_replayed(compilations):
 
 
 @pytest.mark.parametrize("index", [0, 2, 4])
-@pytest.mark.thorough(but=["2"])
+@pytest.mark.thorough
 def test_it_finds_every_face_of_a_cube(index):
     study = ncj.run_study(wells, ncj.saddle_search(index), starts=ncj.normal((4,)), num_starts=1024)
     assert (study.index == index).all() and (study.outcome == min(index, 1)).all()
@@ -67,6 +67,7 @@ def test_it_finds_every_face_of_a_cube(index):
     assert len(study.critical_points()) == math.comb(4, index) * 2 ** (4 - index)
 
 
+@pytest.mark.thorough
 def test_a_search_that_finds_no_saddle_is_reported_as_what_it_is():
     """With no amplitude, the function is a bowl."""
 

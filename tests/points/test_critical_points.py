@@ -281,3 +281,20 @@ def test_an_invariant_never_joins_different_values_and_may_be_complex():
         points.table.value, -12 * np.cos(np.pi / 6 * np.array([0, 1, 1, 2, 2])), atol=1e-3
     )
     assert str(points).splitlines()[2].split()[:3] == ["outcome", "value", "index"]
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e-6, 1e-9])
+@pytest.mark.parametrize("keep", ["all", "summary"])
+def test_points_that_differ_only_in_a_tiny_coordinate_stay_apart(unit, keep, tmp_path):
+    def wells(w, unit):
+        return ((w[0] / unit) ** 2 - 1) ** 2 + (w[1] ** 2 - 1) ** 2
+
+    grid = [(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1)]
+    starts = np.array(grid * 8, np.float32) * np.float32([unit, 1])
+    ncj.run_study(wells, ncj.gd(1e-30), starts=starts, args=(unit,), max_steps=0, keep=keep).save(
+        tmp_path / "s.npz"
+    )
+    points = ncj.load(tmp_path / "s.npz").critical_points()
+    assert sorted(tuple(np.round(point.params / [unit, 1], 3)) for point in points) == grid
+    assert (points.table.value_error < 1e-4).all()
+    assert {point.rate.count for point in points} == {8}

@@ -106,6 +106,7 @@ def test_files_and_their_folders_are_synced(tmp_path, monkeypatch):
         assert tmp_path.stat().st_ino in dict(synced)
 
 
+@pytest.mark.thorough
 def test_no_flipped_bit_changes_what_an_archive_holds(tmp_path):
     path, columns = (
         tmp_path / "saved",

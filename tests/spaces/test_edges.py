@@ -74,6 +74,7 @@ def test_copositivity_agrees_with_many_local_searches(size):
     assert len(outcomes) == 2
 
 
+@pytest.mark.thorough
 def test_each_coordinate_of_a_concave_box_ends_on_its_own_side():
     box = ncj.landscapes.concave_box()
     study = ncj.run_study(box, num_starts=2000)
@@ -132,7 +133,7 @@ METHODS = {
 
 
 @pytest.mark.parametrize("name", METHODS)
-@pytest.mark.thorough(but=["gd", "newton_cg", "adam", "lbfgs"])
+@pytest.mark.thorough(but=["gd"])
 def test_methods_find_what_scipy_does_on_a_tree_of_spaces(name):
     starts = ncj.normal({"box": np.zeros(3), "shares": np.zeros(3)})
     study = ncj.run_study(misfit, METHODS[name], starts=starts, num_starts=32, space=MIXED)
@@ -169,6 +170,7 @@ def test_gd_is_projected_gd_and_its_minima_are_those_of_lbfgsb():
         )
 
 
+@pytest.mark.thorough
 def test_nonnegative_factorizations_are_flat_minima_as_good_as_scikit_learns():
     table, space = np.random.default_rng(0).uniform(size=(8, 6)), ncj.Box(0, np.inf)
 
@@ -189,6 +191,7 @@ def test_nonnegative_factorizations_are_flat_minima_as_good_as_scikit_learns():
     )
 
 
+@pytest.mark.thorough
 def test_a_large_box_and_runs_with_their_own_data():
     def wells(w, centre):
         return jnp.sum((w - centre) ** 2) / 2
@@ -237,3 +240,15 @@ def test_rare_rate_takes_a_box():
     counted = ncj.run_study(nesterov, ncj.gd(0.1), num_starts=200_000, **options).rate("strict_saddle", 0.999)
     rare = ncj.rare_rate(nesterov, ncj.gd(0.1), **options)
     assert rare.low < counted.high and counted.low < rare.high and counted.count > 50
+
+
+def test_a_simplex_beside_much_larger_parameters_holds_its_bound():
+    """As a mixture's weights do beside its means. The third weight is pressed to 0 with a slope of 3/2."""
+
+    def objective(p):
+        return jnp.sum((p["w"] - jnp.array([1.0, 0.5, -1.25])) ** 2) / 2 + (p["mean"] - 50) ** 2 / 2
+
+    starts = ncj.uniform({"w": (3,), "mean": 0.0}, 0, {"w": 1, "mean": 100})
+    study = ncj.run_study(objective, starts=starts, num_starts=16, space={"w": ncj.Simplex(), "mean": None})
+    assert study.rate("minimum").count == 16 and (study.num_active == 1).all()
+    np.testing.assert_allclose(study.critical_points()[0].params["w"], [0.75, 0.25, 0], atol=1e-5)

@@ -26,6 +26,7 @@ def test_an_objective_that_does_not_repeat_is_refused():
         ncj.classify(lambda w: jnp.cos(w).sum(), [0.0, 1.0], space=ncj.Torus(360))
 
 
+@pytest.mark.thorough
 def test_stiefel_has_a_minimum_for_each_choice_of_signs():
     landscape = ncj.landscapes.brockett()
     study = ncj.run_study(landscape, num_starts=200)
@@ -77,6 +78,7 @@ def test_a_tree_of_spaces_gives_the_singular_value_decomposition():
 
 
 @pytest.mark.parametrize("method", [ncj.gd(), optax.adam(0.02)])
+@pytest.mark.thorough(but=["method0"])
 def test_complex_runs_find_the_roots_of_unity(method, tmp_path):
     starts = ncj.normal({"z": np.zeros((), complex), "x": 0.0})
     study = ncj.run_study(

@@ -146,7 +146,7 @@ def test_noise_that_misses_the_way_down_hovers_at_the_saddle():
 
 
 @pytest.mark.parametrize(("size", "count"), [(2, 64), (20, 64), (2, 8)])
-@pytest.mark.thorough(but=["2-64"])
+@pytest.mark.thorough
 def test_runs_that_hop_between_wells_are_at_neither(size, count):
     """Their mean is often near the saddle between. The stiff coordinates hide the hops in the radius."""
     study = in_wells(ncj.gd(0.05), 2.5, size, num_starts=count)

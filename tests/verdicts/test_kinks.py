@@ -77,6 +77,7 @@ def test_the_lasso_has_the_minimum_of_scikit_learn(method):
     assert early.rate("not_converged").count == 40
 
 
+@pytest.mark.thorough
 def test_a_network_gets_verdicts_that_a_search_confirms():
     inputs = np.random.default_rng(1).normal(size=(20, 2))
     targets = np.sin(2 * inputs[:, 0]) + inputs[:, 1] ** 2 / 2

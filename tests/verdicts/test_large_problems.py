@@ -43,7 +43,7 @@ def test_chosen_spectra(dtype):
 
 
 @pytest.mark.parametrize("rows", [DENSE_LIMIT // 3, DENSE_LIMIT // 3 + 1])
-@pytest.mark.thorough(but=["86"])
+@pytest.mark.thorough
 def test_factorization_on_either_side_of_the_switch(rows):
     target = low_rank_target(rows, [3.0, 2.0, 1.0])
     study = ncj.run_study(

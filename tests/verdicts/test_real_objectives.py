@@ -184,6 +184,7 @@ def test_repeated_singular_values():
     np.testing.assert_allclose(ncj.eigenvalues(f, 2 * np.eye(3)), [2] * 3 + [4] * 6, rtol=1e-3)
 
 
+@pytest.mark.thorough
 def test_an_objective_with_no_second_derivative_rule():
     def pole_placement(k):
         poles = jnp.linalg.eigvals(jnp.array([[0.0, 1.0], [-k[0], -k[1]]]))

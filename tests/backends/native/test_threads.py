@@ -82,6 +82,7 @@ def test_a_study_ends_where_the_reference_does(objective, shape, method, team, m
     np.testing.assert_array_equal(ours.replay(7).params[-1], ours.params[7])
 
 
+@pytest.mark.thorough
 def test_a_summary_copies_back_few_runs_and_counts_them_all(monkeypatch):
     options = {"starts": ncj.normal((2,), 0.5), "num_starts": 30_000, "grad_tol": 1e-2, "backend": "native"}
     whole = ncj.run_study(nesterov, **options)
