@@ -9,23 +9,25 @@ import jax
 import numpy as np
 
 from nonconvex_jax.core.codes import Outcome, Status
-from nonconvex_jax.core.records import slices, take_rows
+from nonconvex_jax.core.records import join_rows, slices, take_rows
 from nonconvex_jax.engine import stages
 from nonconvex_jax.engine.chunk import Chunk
 from nonconvex_jax.engine.experiment import Experiment, Request
 from nonconvex_jax.engine.preparing import prepare
 from nonconvex_jax.exploring import trips
-from nonconvex_jax.linalg.vectors import host_unit
+from nonconvex_jax.linalg.vectors import host_norm, host_unit
 from nonconvex_jax.methods import Method, newton_cg, saddle_search
 from nonconvex_jax.methods.flow import GradientFlow
 from nonconvex_jax.methods.saddles import SaddleSearch
 from nonconvex_jax.points.census import Census
 from nonconvex_jax.points.invariants import Invariant
 from nonconvex_jax.points.table import PointTable
+from nonconvex_jax.verdicts.region import Region, inner
 
 _LEAST_ROUND, _SEARCHES_PER_POINT = 1024, 16
 _BATCH, _BATCH_ENTRIES = 4096, 2**22  # Searches between two looks at what is known, and their numbers.
 _ASIDE = 1e-3  # How far from a critical point a run begins, in length scales.
+_STIFF_SHARE, _MAX_SHORTENINGS = 1 / 4, 8
 
 
 class Progress(NamedTuple):
@@ -54,7 +56,7 @@ class Survey:
         length, stiffness = cast(SaddleSearch, self.search.method).scales
         self._length, noise = request.length_scale or length, request.source.layout.eps * stiffness
         # Its defaults would stop it on the gentle slopes that the flow leaves to it, or let it leap a ridge.
-        self._newton = newton_cg(grad_tol=noise * length / 8, curvature_tol=64 * noise, max_move=length / 32)
+        self._newton = newton_cg(grad_tol=noise * length / 8, curvature_tol=4 * noise, max_move=length / 32)
         self._census = Census(self.search.context, self._length, invariant)
 
     @functools.cached_property
@@ -105,7 +107,7 @@ class Survey:
         points = self._rng.standard_normal((len(origins), experiment.problem.layout.size))
         points[is_start] = stages.starts(experiment, -1 - origins[is_start])
         around = take_rows(self._census.table, origins[~is_start])
-        points[~is_start] = around.x + self._offsets(around, points[~is_start])
+        points[~is_start] = around.x + self._offsets(around, self._partly_stiff(around, points[~is_start]))
         experiment = trips.from_points(experiment, points, len(found.of_searches))
         labels = self._identify(experiment, trips.descend(experiment))
         edges = [found.edges]
@@ -121,15 +123,29 @@ class Survey:
             edges=np.concatenate(edges),
         )
 
+    @np.errstate(all="ignore")
     def sides(self, saddles: PointTable) -> np.ndarray:
         """For each saddle, a point just off it on either side, along its direction of negative curvature."""
-        context = self.search.context
-        with np.errstate(all="ignore"):
-            regions = (
-                context.region(saddles.x[rows], self._length) for rows in context.batches(len(saddles.x))
-            )
-            down = np.concatenate([context.model_type(region).lowest_eigenpair()[1] for region in regions])
-        return saddles.x[:, None] + np.array([[1], [-1]]) * self._offsets(saddles, down)[:, None]
+        context, signs = self.search.context, np.array([[1], [-1]])
+        regions = (context.region(saddles.x[rows], self._length) for rows in context.batches(len(saddles.x)))
+        curvature, down = join_rows([context.model_type(region).lowest_eigenpair() for region in regions])
+        offsets, around = self._offsets(saddles, down), Region.at(context.host_problem, saddles.x)
+        for _ in range(_MAX_SHORTENINGS):  # A narrow pass must not be stepped over.
+            slopes = inner(around.sample(signs * offsets[:, None]).grad, offsets[:, None]) * signs.T
+            sizes = host_norm(offsets)
+            is_bent = ~(np.abs(slopes / (curvature * sizes**2)[:, None] - 1) < 0.1).all(1)
+            if not (is_long := is_bent & (sizes > 64 * saddles.radius)).any():
+                break
+            offsets[is_long] /= 4
+        return saddles.x[:, None] + signs * offsets[:, None]
+
+    def _partly_stiff(self, points: PointTable, directions: np.ndarray) -> np.ndarray:
+        """A search that sets out at random gives way where it is soft, and misses stiff passes."""
+        rows = np.flatnonzero(self._rng.uniform(size=len(directions)) < _STIFF_SHARE)
+        region = Region.at(self.search.context.host_problem, points.x[rows])
+        images = region.sample(vectors=directions[rows, None]).product[:, 0]
+        directions[rows] = np.where(np.isfinite(images).all(1, keepdims=True), images, directions[rows])
+        return directions
 
     def _offsets(self, points: PointTable, directions: np.ndarray) -> np.ndarray:
         return np.maximum(_ASIDE * self._length, 16 * points.radius)[:, None] * host_unit(directions)

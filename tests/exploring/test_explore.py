@@ -267,7 +267,7 @@ def test_parameters_on_vastly_different_scales_are_refused():
         starts = ncj.uniform((2,), [-2 * unit, -2], [2 * unit, 2])
         return ncj.explore(lambda x, units: wells(x / units), starts=starts, args=(np.float32([unit, 1]),))
 
-    for unit in (1e-1, 1e-2, 3e-3):
+    for unit in (1e-1, 1e-2, 2e-3):
         atlas = explored(unit)
         assert (len(atlas.minima), len(atlas.saddles), len(atlas.links)) == (4, 4, 4)
     for unit in (1e-4, 1e-6, 1e-9):

@@ -94,7 +94,7 @@ class SaddleSearch(Method):
 
         # Every other attempt first goes all the way down, lest some ridge near home mislead them all.
         sinks = attempt.is_settling & (attempt.number % 2 == 1)
-        least = jnp.where(sinks, jnp.inf, 64 * problem.layout.eps * self._stiffness)
+        least = jnp.where(sinks, jnp.inf, 4 * problem.layout.eps * self._stiffness)
         modes, move, spent = climb(hessian, tangent, state.modes, point.grad, trust, least)
         is_found = modes.is_negative.all()
         is_pushing = ~is_found & ~attempt.is_settling
