@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import importlib.util
+import os
 import statistics
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,7 @@ from nonconvex_jax.backends import serial, transfers
 from nonconvex_jax.backends.devices import on_cpu
 from nonconvex_jax.core.jaxprs import all_equations, rewritten
 
+_SETTINGS = {name: getattr(jax.config, name) for name in ("jax_enable_x64", "jax_compilation_cache_dir")}
 MAX_DENSE = 1000  # Above this many parameters, `eigsh` on products beats `eigvalsh` on the Hessian.
 
 Solver = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]  # (start, key) -> (end, steps).
@@ -316,8 +319,7 @@ def by_scipy(flat: Flat, grad_tol: float) -> Callable[..., Any]:
 
 def by_pymanopt(flat: Flat, grad_tol: float) -> Callable[..., Any]:
     """Conjugate gradients, its fastest first-order method, on compiled values and gradients."""
-    import pymanopt
-
+    pymanopt = imported("pymanopt")
     sphere = pymanopt.manifolds.Sphere(flat.size)
     value, grad = jax.jit(flat.value), jax.jit(jax.grad(flat.value))
     on_sphere = pymanopt.function.numpy(sphere)
@@ -335,6 +337,15 @@ def by_pymanopt(flat: Flat, grad_tol: float) -> Callable[..., Any]:
         return found.point.astype(flat.dtype), found.iterations
 
     return solve
+
+
+def imported(library: str) -> Any:
+    """Importing pymanopt or Sella turns on float64 for the whole process, and Sella a compilation cache."""
+    with mock.patch.dict(os.environ):
+        module = importlib.import_module(library)
+    for name, value in _SETTINGS.items():
+        jax.config.update(name, value)
+    return module
 
 
 def is_installed(library: str) -> bool:

@@ -170,6 +170,8 @@ def _agreement(flat: peers.Flat, method: str, peer: str, study: ncj.Study, resul
         # Where the gradient creeps past the tolerance, rounding moves the crossing by a few steps.
         close = np.abs(study.num_steps[: len(steps)] - steps) <= 1 + 0.02 * steps
         same &= close | ~np.isfinite(ends).all(1)
+    if method == "defaults":  # The peers keep to one step, where a few of our runs shorten theirs.
+        same = same[study.counters["shortened_steps"][: len(same)] == 0]
     return float(np.mean(same))
 
 

@@ -58,11 +58,7 @@ def _sella(energy: Any, **options: Any) -> Search:
     from ase import Atoms
     from ase.calculators.calculator import Calculator
 
-    was_wide = jax.config.jax_enable_x64
-    from sella import Sella
-
-    jax.config.update("jax_enable_x64", was_wide)  # Importing it turns that on.
-
+    sella = peers.imported("sella")
     both, hessian = jax.jit(jax.value_and_grad(energy)), jax.jit(jax.hessian(energy))
 
     class Compiled(Calculator):
@@ -79,7 +75,7 @@ def _sella(energy: Any, **options: Any) -> Search:
     def one(x: np.ndarray) -> np.ndarray:
         atoms = Atoms(f"Ar{len(x) // 3}", x.reshape(-1, 3), calculator=Compiled())
         with jax.enable_x64(True):
-            Sella(atoms, order=1, logfile=None, **options).run(_GRAD_TOL, _MAX_STEPS)
+            sella.Sella(atoms, order=1, logfile=None, **options).run(_GRAD_TOL, _MAX_STEPS)
         return atoms.positions.ravel()
 
     return lambda rows: np.array(list(map(one, np.asarray(rows, float))))

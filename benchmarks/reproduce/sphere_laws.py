@@ -1,4 +1,12 @@
-"""Runs on the sphere follow the exact laws for the Rayleigh quotient and for a weighted tensor."""
+"""Runs on the sphere follow the exact laws for the Rayleigh quotient and for a weighted tensor.
+
+Under projected GD, w <- (w - a H w) / |w - a H w|, from a uniform start and with m_i = 1 - a lambda_i > 0,
+
+    P((v_j . w_k)^2 >= c) = (2 / pi) int_0^(pi/2) prod_(i != j) (1 + b_i / sin(t)^2)^(-1/2) dt,
+
+where b_i = (c / (1 - c)) (m_i / m_j)^(2k). The law is not exact for `gd` on a `Sphere`, which steps along
+H w - (w . H w) w, so the projected step is a method of its own here.
+"""
 
 import sys
 

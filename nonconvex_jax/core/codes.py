@@ -72,6 +72,9 @@ class Trouble(enum.IntEnum):
     ILL_CONDITIONED = 3
     BADLY_SCALED = 4
     ON_TAIL = 5
+    NOT_FINITE_AT_START = 6
+    NOT_FINITE_DATA = 7  # The same, and the data are not finite either.
+    STOPPED_EARLY = 8
 
 
 _STATUS_TEXT = {

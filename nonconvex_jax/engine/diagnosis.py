@@ -1,7 +1,9 @@
-"""Finding out why some runs did not converge, from their last steps and the curvature at their ends."""
+"""Finding out why some runs did not converge, from their starts, their last steps and their ends."""
 
+import jax
 import numpy as np
 
+from nonconvex_jax.core import checks
 from nonconvex_jax.core.codes import Trouble
 from nonconvex_jax.engine import stages
 from nonconvex_jax.engine.experiment import Experiment
@@ -44,6 +46,18 @@ def diagnose(experiment: Experiment, runs: np.ndarray, ends: np.ndarray, num_ste
     }
     troubles = np.select(list(cases.values()), list(cases), Trouble.STILL_FALLING)
     return Trouble(int(np.bincount(troubles).argmax()))
+
+
+@np.errstate(all="ignore")
+def diagnose_divergence(experiment: Experiment, runs: np.ndarray, starts: np.ndarray) -> Trouble:
+    """Whether most of those runs were lost before their first step, so that no other step could help."""
+    data = stages.data(experiment, runs)
+    first = Region.at(experiment.context.host_problem, starts.astype(float), data).sample()
+    if np.isfinite(first.value + host_norm(first.grad)).mean() >= 0.5:
+        return Trouble.UNKNOWN
+    arrays = (np.asarray(x) for x in jax.tree.leaves((experiment.problem, data)) if not checks.is_key(x))
+    is_finite = all(np.isfinite(array).all() for array in arrays)
+    return Trouble.NOT_FINITE_AT_START if is_finite else Trouble.NOT_FINITE_DATA
 
 
 def _is_on_tail(region: Region) -> np.ndarray:

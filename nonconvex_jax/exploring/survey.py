@@ -1,7 +1,6 @@
 """The rounds of `explore`: search around the known points, and descend from the saddles that are new."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
@@ -59,7 +58,7 @@ class Survey:
         self._newton = newton_cg(grad_tol=noise * length / 8, curvature_tol=4 * noise, max_move=length / 32)
         self._census = Census(self.search.context, self._length, invariant)
 
-    @functools.cached_property
+    @property
     def flow(self) -> Experiment:
         return self._experiment(GradientFlow())
 

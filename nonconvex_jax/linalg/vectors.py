@@ -34,12 +34,14 @@ def dot(a: jax.Array, b: jax.Array) -> jax.Array:
 def host_norm(vectors: np.ndarray) -> np.ndarray:
     """The norm over the last axis, in float64."""
     vectors = np.asarray(vectors, float)
+    norms = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+    is_extreme = (norms < 1e-140) | (norms > 1e140)
+    if not (is_extreme.any() and (extreme := vectors[is_extreme]).any()):
+        return norms
+    scale, norms = np.abs(extreme).max(axis=-1, keepdims=True, initial=np.finfo(float).tiny), np.array(norms)
     with np.errstate(all="ignore"):
-        norms = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
-        if not ((norms < 1e-140) | (norms > 1e140)).any():
-            return norms
-        scale = np.abs(vectors).max(axis=-1, keepdims=True, initial=np.finfo(float).tiny)
-        return scale[..., 0] * np.linalg.norm(vectors / scale, axis=-1)
+        norms[is_extreme] = scale[:, 0] * np.linalg.norm(extreme / scale, axis=-1)
+    return norms[()]
 
 
 def host_unit(vectors: np.ndarray) -> np.ndarray:

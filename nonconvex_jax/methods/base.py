@@ -73,6 +73,11 @@ class Method(abc.ABC):
     `max_steps` or at a gradient that is not finite.
     """
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__repr__" not in vars(cls):  # A dataclass would show an internal name, and unset fields.
+            cls.__repr__ = lambda self: self.describe()  # type: ignore[method-assign]
+
     @property
     def name(self) -> str:
         return type(self).__name__

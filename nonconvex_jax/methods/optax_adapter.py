@@ -213,5 +213,7 @@ def as_method(method: MethodLike) -> Method:
         return OptaxMethod(method, {})
     if isinstance(method, optax.MultiSteps):
         return OptaxMethod(method.gradient_transformation(), {})
+    if isinstance(method, list | dict):
+        raise TypeError(f"method is a {type(method).__name__}; pass one method, or use compare for several.")
     shown = f"the function {method.__name__}" if hasattr(method, "__name__") else reprlib.repr(method)
     raise TypeError(f"method is {shown}; pass a method that is built, such as gd(0.1) or optax.adam(1e-2).")

@@ -20,6 +20,7 @@ def on_not_converging(trouble: Trouble, settings: Settings, is_guarded: bool) ->
         Trouble.ILL_CONDITIONED: f"They creep along a narrow valley: {in_valley}.",
         Trouble.BADLY_SCALED: "The parameters are badly scaled: rescale them to have similar effects, as by "
         "standardizing the data.",
+        Trouble.STOPPED_EARLY: "They met grad_tol on a gentle slope: lower it.",
         Trouble.ON_TAIL: on_tails(),
         Trouble.UNKNOWN: f"Raise max_steps, or try {faster}.",
     }[trouble]
@@ -29,7 +30,12 @@ def on_tails() -> str:
     return "There seems to be no minimum that way, as with separable data: add a penalty on the parameters."
 
 
-def on_diverging(settings: Settings, is_guarded: bool) -> str:
+def on_diverging(trouble: Trouble, settings: Settings, is_guarded: bool) -> str:
+    at_start = "The objective or its gradient is not finite at their starts"
+    if trouble is Trouble.NOT_FINITE_DATA:
+        return f"{at_start}, and its data hold NaN or infinite numbers: drop or fill those."
+    if trouble is Trouble.NOT_FINITE_AT_START:
+        return f"{at_start}: start where both are, or look for a log, a root or a norm of zero or less."
     step = _step_setting(settings, is_guarded)
     shorter = f"Lower {step}, or use gd(), which shortens steps that are too long. Or else " * bool(step)
     cause = "the objective may have no lower bound, or not be finite at the starts."

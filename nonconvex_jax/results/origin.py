@@ -35,6 +35,8 @@ class Origin(Protocol):
     def diagnose(self, runs: np.ndarray, ends: np.ndarray, num_steps: np.ndarray) -> Trouble:
         """Why those runs did not converge."""
 
+    def diagnose_divergence(self, runs: np.ndarray) -> Trouble: ...
+
     def locate(self, ends: np.ndarray, findings: Findings) -> Located:
         """The critical points that the first runs ended at."""
 

@@ -159,7 +159,7 @@ def _advice(tally: Tally, details: Details, trouble: Trouble, settings: Settings
     if needs_advice(tally, Reason.FLAT_TAIL):
         lines.append(f"Many runs are on a tail. {advice.on_tails()}")
     if needs_advice(tally, Outcome.DIVERGED):
-        lines.append(f"Many runs diverged. {advice.on_diverging(settings, is_guarded)}")
+        lines.append(f"Many runs diverged. {advice.on_diverging(trouble, settings, is_guarded)}")
     return [f"  {line}" for line in lines]
 
 

@@ -272,16 +272,26 @@ class Study(tables.Shown):
 
     @functools.cached_property
     def _trouble(self) -> Trouble:
-        if self.origin is None or not report.needs_advice(self.tally(), Reason.FAR_FROM_CRITICAL):
+        if self.origin is None:
             return self.trouble
-        return self.diagnosed(self.origin, np.arange(self.num_starts))
+        return self.diagnosed(self.origin, np.arange(self.num_starts), self.tally())
 
-    def diagnosed(self, origin: Origin, runs: np.ndarray) -> Trouble:
-        """The trouble of the first rows that are at no critical point. `runs` numbers the rows."""
-        rows = np.flatnonzero(self.reason == Reason.FAR_FROM_CRITICAL.value)[:_NUM_DIAGNOSED]
-        return origin.diagnose(
-            runs[rows], self.layout.flatten_rows(take_rows(self.params, rows)), self.num_steps[rows]
-        )
+    def diagnosed(self, origin: Origin, runs: np.ndarray, whole: report.Tally) -> Trouble:
+        """What ails the `whole` study, from the first of these rows that failed. `runs` numbers the rows."""
+
+        def first(reason: Reason) -> np.ndarray:
+            return np.flatnonzero(self.reason == reason.value)[:_NUM_DIAGNOSED]
+
+        if report.needs_advice(whole, Reason.FAR_FROM_CRITICAL):
+            rows = first(Reason.FAR_FROM_CRITICAL)
+            ends = self.layout.flatten_rows(take_rows(self.params, rows))
+            trouble = origin.diagnose(runs[rows], ends, self.num_steps[rows])
+            is_early = np.mean(self.status[rows] == Status.GRAD_TOL.value) > 0.5
+            is_deeper = trouble in (Trouble.ON_TAIL, Trouble.BADLY_SCALED)  # Going on would not cure these.
+            return Trouble.STOPPED_EARLY if is_early and not is_deeper else trouble
+        if report.needs_advice(whole, Reason.NOT_FINITE):
+            return origin.diagnose_divergence(runs[first(Reason.NOT_FINITE)])
+        return Trouble.UNKNOWN
 
     @property
     def shortened(self) -> tuple[int, int] | None:

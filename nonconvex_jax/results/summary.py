@@ -238,9 +238,9 @@ class Summary(tables.Shown):
 
     @functools.cached_property
     def _trouble(self) -> Trouble:
-        if self.origin is None or not report.needs_advice(self.tally(), Reason.FAR_FROM_CRITICAL):
+        if self.origin is None:
             return self.trouble
-        return self.sample.diagnosed(self.origin, self.sample_runs)
+        return self.sample.diagnosed(self.origin, self.sample_runs, self.tally())
 
     def _details(self) -> report.Details:
         ends, shortened = self.totals.ends or {}, self.totals.shortened

@@ -77,8 +77,9 @@ def decide(seen: Evidence) -> np.ndarray:
         Reason.PLATEAU: seen.is_plateau,
         Reason.MINIMUM_AT_KINK: seen.is_at_kink,
         Reason.NO_DESCENT_FOUND: seen.nullity > 0,
+        Reason.POSITIVE_CURVATURE: seen.is_near,
     }
-    return np.select(list(cases.values()), list(cases), Reason.POSITIVE_CURVATURE).astype(np.int8)
+    return np.fromiter(cases, np.int8)[np.array(list(cases.values())).argmax(0)]
 
 
 def outcome(seen: Evidence) -> np.ndarray:

@@ -82,9 +82,11 @@ def _change_nearby(region: Region, grad: np.ndarray) -> np.ndarray:
 def at_kink(region: Region, grad: np.ndarray, noise: Noise, hessian_norm: np.ndarray) -> np.ndarray:
     """Whether a rounding error changes the gradient by a good part of what a long move does."""
     rounding = 100 * region.layout.eps * hessian_norm * (region.length + host_norm(region.x))
-    return (noise.jump > 0.01 * np.fmax(_change_nearby(region, grad), host_norm(grad))) & (
-        noise.jump > rounding
-    )
+    found = noise.jump > rounding
+    if found.any():
+        change = np.fmax(_change_nearby(region[found], grad[found]), host_norm(grad[found]))
+        found[found] = noise.jump[found] > 0.01 * change
+    return found
 
 
 def curvature_jumps(region: Region, grad: np.ndarray, noise: Noise) -> np.ndarray:

@@ -61,6 +61,12 @@ def test_a_default_step_is_not_the_users_to_change():
     assert "still falling: raise max_steps." in str(study(None, max_steps=1))
 
 
+def test_runs_that_met_a_loose_tolerance_are_not_told_to_take_more_steps():
+    gentle = 1e-3 * ROUND
+    assert "They met grad_tol on a gentle slope: lower it." in str(study(None, gentle, grad_tol=1e-2))
+    assert_converges(None, gentle, grad_tol=1e-6)
+
+
 def test_runs_that_diverge():
     def quadratic(w, hessian):
         return w @ hessian @ w
@@ -68,6 +74,16 @@ def test_runs_that_diverge():
     assert "Many runs diverged. Lower step_size, or use gd()" in str(study(ncj.gd(3.0), objective=quadratic))
     assert_converges(None, objective=quadratic)
     assert "diverged. The objective may have no lower bound" in str(study(None, -ROUND, objective=quadratic))
+
+
+@pytest.mark.parametrize("keep", ["all", "summary"])
+def test_runs_that_were_lost_at_their_starts_are_not_blamed_on_the_step(keep, tmp_path):
+    missing = study(ncj.gd(0.1), np.where(ROUND < 0.3, np.nan, ROUND), keep=keep)
+    assert "its data hold NaN or infinite numbers" in str(missing) and "Lower step_size" not in str(missing)
+    missing.save(tmp_path / "saved.npz")
+    assert str(ncj.load(tmp_path / "saved.npz")) == str(missing)
+    negative_root = study(ncj.gd(0.1), -1e6 * ROUND, keep=keep)
+    assert "not finite at their starts: start where both are" in str(negative_root)
 
 
 def test_runs_on_a_tail():

@@ -44,6 +44,8 @@ CASES = {
     "step_size is nan": lambda: ncj.perturbed_gd(float("nan")),
     "step_size is '0.1'": lambda: ncj.gd("0.1"),
     "method is the function adam": lambda: study(method=optax.adam),
+    "method is a list; pass one method, or use compare": lambda: study(method=[ncj.gd(), ncj.gd(0.1)]),
+    r"methods is \[gd\(\), gd\(step_size=0.1\)\]": lambda: ncj.compare(nesterov, [ncj.gd(), ncj.gd(0.1)]),
     "num_starts is 0; pass a whole number": lambda: study(num_starts=0),
     "num_starts is 2.5": lambda: study(num_starts=2.5),
     "num_starts is missing": lambda: study(num_starts=None),

@@ -1,5 +1,18 @@
 """A small compiler from jaxprs to machine code, for a vector of runs on a CPU or a thread for each on a GPU.
 
+1. An array is a rule from an index to an entry. Broadcasts, slices and transposes only change the index, and
+   a chain of elementwise operations becomes one expression in the loop that reads it.
+2. Short axes are unrolled, and long ones are loops, which keeps the code small and quick to compile. Long
+   sums over the same axes share one pass. Matrix products keep a tile of their results in registers.
+3. An array is stored only if a loop would compute it again on every turn, or a second loop reads it. In the
+   second case, the stores are added to the loop that first computed it.
+4. Each instruction is written once, into the outermost loop that has its operands. What depends on the data
+   alone is computed once for each call, on scalars.
+5. Loops and branches carry a mask of lanes. A loop goes on while any of its lanes does, and a branch that no
+   lane takes is skipped.
+6. The pool is one loop. It stores the lanes that have ended, loads new starts, serves the lanes that have
+   paused, and takes a block of steps. It returns about five times a second, for progress and Ctrl-C.
+
 From the bottom up:
 
 - `values`, `code` and `memory` write LLVM's instructions.

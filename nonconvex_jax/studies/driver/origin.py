@@ -81,6 +81,10 @@ class Rerun:
         with self.settings():
             return diagnosis.diagnose(self.experiment, runs, ends, num_steps)
 
+    def diagnose_divergence(self, runs: np.ndarray) -> Trouble:
+        with self.settings():
+            return diagnosis.diagnose_divergence(self.experiment, runs, self.starts(runs))
+
     def locate(self, ends: np.ndarray, findings: Findings) -> Located:
         with self.settings():
             return locate(self.experiment.context, ends, findings, self.starts)
