@@ -68,8 +68,10 @@ def _around(model: Model, seen: Evidence, demands: Demands) -> Evidence:
     if len(rows):
         if len(final.region) != len(region) or not np.array_equal(final.region.x, polished.x[rows]):
             final = type(model)(region[rows].moved_to(polished.x[rows]))
-        part = take_rows(seen, rows)
-        _at_critical_points(final, region[rows], part, take_rows(demands, rows), polished.is_closing_in[rows])
+        has_moved = not np.array_equal(final.region.x, region.x[rows])
+        there = measure_noise(final.region, final.norm) if has_moved else take_rows(noise, rows)
+        part, asked, is_closing_in = take_rows((seen, demands, polished.is_closing_in), rows)
+        _at_critical_points(final, there, region[rows], part, asked, is_closing_in)
         put_rows(seen, rows, part)
 
     rows = np.flatnonzero(decide(seen) == Reason.FAR_FROM_CRITICAL)
@@ -109,11 +111,10 @@ def _polish(model: Model, noise: Noise, wanted: np.ndarray) -> tuple[_Polished, 
 
 
 def _at_critical_points(
-    model: Model, ends: Region, seen: Evidence, demands: Demands, is_closing_in: np.ndarray
+    model: Model, noise: Noise, ends: Region, seen: Evidence, demands: Demands, is_closing_in: np.ndarray
 ) -> None:
     """Add to `seen` what holds at the polished points of `model`, which came from `ends`."""
-    region, noise = model.region, measure_noise(model.region, model.norm)
-    newton = finite_newton(model, noise)
+    region, newton = model.region, finite_newton(model, noise)
     seen.lacks_derivative[:] = ~np.isfinite(model.norm + noise.hessian + noise.jump)
     seen.is_near[:] = ~seen.lacks_derivative & ~newton.blocked & (region.distance(newton.step) <= TIGHT)
     if not seen.is_near.any():
