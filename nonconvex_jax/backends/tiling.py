@@ -144,6 +144,7 @@ class _NativeOnCpu(Policy):
 
     _long_call_bytes = 2**28
     _TINY_BYTES, _TILE_BYTES, _LEAST_STARTS_PER_LANE = 32, 2**18, 4
+    _SHARING_LANES = 8
 
     def for_short_calls(self, lane_bytes: int, row_bytes: int, width: int | None = None) -> Tiling:
         return Tiling(width or self._width(256, lane_bytes), max(2**22 // lane_bytes, 256))
@@ -161,6 +162,8 @@ class _NativeOnCpu(Policy):
 
     def _vectors(self, num_rows: int, most: int) -> int:
         lanes = max(native.host().vector_bytes, 32) // self._problem.layout.dtype.itemsize
+        if self._problem.data_per_lane >= self._SHARING_LANES:  # Each pass over a wide table waits on memory.
+            lanes = max(lanes, self._SHARING_LANES)
         if num_rows < lanes:
             return _round_down(2 * num_rows - 1)
         fitting = min(
