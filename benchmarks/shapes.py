@@ -158,5 +158,7 @@ def audit_shares() -> Iterator[tuple[str, dict[str, float]]]:
     check, spent = audit.check_runs, []
     with mock.patch.object(audit, "check_runs", lambda *args: spent.append(clock(lambda: check(*args))[0])):
         for name, case in chosen.items():
-            seconds = timed(lambda case=case: races.run_ours(case), 2).warm
-            yield name, {"seconds": seconds, "audit_seconds": spent[-1], "share": spent[-1] / seconds}
+            spent.clear()
+            seconds = timed(lambda case=case: races.run_ours(case), 4).warm
+            audited = float(np.median(spent[1:]))
+            yield name, {"seconds": seconds, "audit_seconds": audited, "share": audited / seconds}
