@@ -1,4 +1,9 @@
-"""One `run_study` call beside its peers: the same starts, the same work, and answers that must agree."""
+"""One `run_study` call beside its peers: the same starts, the same work, and answers that must agree.
+
+The hand-written stages are tried whole and in chunks of 16 to 4,096, and the libraries get the loop's best
+size. A stage that would take over two seconds, or one for a library, is timed on a prefix of the starts.
+Judging's share is summed over threads. The Newton steps that check a peer's eigenvalue are not timed.
+"""
 
 import functools
 from collections.abc import Iterator

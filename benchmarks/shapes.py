@@ -152,7 +152,7 @@ def race(case: Case, budget: float) -> dict[str, Any]:
 def audit_shares() -> Iterator[tuple[str, dict[str, float]]]:
     """The time inside the audit, over the whole of a warm study of about a second."""
     usual, awkward = problems.cases(), cases()
-    chosen = {name: awkward[name] for name in ("a million rows", "convolution", "all pairs")}
+    chosen = {name: awkward[name] for name in ("a million rows", "all pairs")}
     for name, times in (("himmelblau", 24), ("factorization", 8), ("thomson", 4)):
         chosen[name] = usual[name]._replace(num_starts=times * usual[name].num_starts)
     check, spent = audit.check_runs, []
