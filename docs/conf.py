@@ -11,6 +11,8 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build", "jupyter_execute"]
 html_theme = "furo"
 html_title = project
+html_static_path = ["outputs.css"]
+html_css_files = ["outputs.css"]
 
 nb_custom_formats = {".md": "pages.as_notebook"}
 nb_execution_mode = "force"

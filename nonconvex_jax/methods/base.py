@@ -76,7 +76,7 @@ class Method(abc.ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__repr__" not in vars(cls):  # A dataclass would show an internal name, and unset fields.
-            cls.__repr__ = lambda self: self.describe()  # type: ignore[method-assign]
+            cls.__repr__ = lambda self: self.describe()  # type: ignore[method-assign, attr-defined]
 
     @property
     def name(self) -> str:

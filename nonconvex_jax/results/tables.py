@@ -32,7 +32,8 @@ def as_html(sections: Sequence[Any]) -> str:
 
     def row(cells: Sequence[str], tag: str) -> str:
         sides = ["left", *["right"] * (len(cells) - 1)]
-        tagged = (f'<{tag} style="text-align: {s}">{html.escape(c)}</{tag}>' for c, s in zip(cells, sides))
+        styles = (f"text-align: {side}; padding: 0.1em 0.6em; white-space: nowrap" for side in sides)
+        tagged = (f'<{tag} style="{s}">{html.escape(c)}</{tag}>' for c, s in zip(cells, styles))
         return f"<tr>{''.join(tagged)}</tr>"
 
     def section(lines: Any) -> str:
