@@ -107,8 +107,9 @@ class Atlas(tables.Shown):
             return [a]
         if math.isinf(summit := self._summit(a, b)):
             raise ValueError(f"a is {a} and b is {b}, and no saddles that were found join those minima.")
-        links = self.links[self.saddles.table.value[self.links[:, 0]] <= summit]
-        return _fewest_steps(self._graph(links), a, b)
+        passes: np.ndarray = self.links[:, 0]
+        heights: np.ndarray = self.saddles.table.value[passes]
+        return _fewest_steps(self._graph(self.links[heights <= summit]), a, b)
 
     @functools.cached_property
     def links(self) -> np.ndarray:
