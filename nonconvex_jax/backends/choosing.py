@@ -1,13 +1,12 @@
 """Which backend suits a problem."""
 
 from nonconvex_jax.backends import devices, native
-from nonconvex_jax.backends.tiling import FEW_ROWS, LARGE_LANE_BYTES
+from nonconvex_jax.backends.tiling import FEW_ROWS, LARGE_LANE_BYTES, MANY_COLUMNS
 from nonconvex_jax.problem import Problem
 
 CHOICES = "auto", "native", "lanes", "vmap"
 REFERENCE = "vmap"  # The others are checked against it, and give way to it.
 
-_MANY_COLUMNS = 8  # In `Problem.data_per_lane`, which is about the number of columns of a table of data.
 _LONG_VECTOR_BYTES = 2**14  # One run with arrays this long fills the vector units by itself.
 _MAX_NATIVE_LANE_BYTES, _LARGE_MODEL_LANE_BYTES, _LARGE_MODEL_PARAMS = 2**25, 2**20, 1024
 _MAX_NATIVE_OPERATIONS = 600  # A kernel is one function, and LLVM takes minutes over a very long one.
@@ -29,7 +28,7 @@ def choose_backend(name: str, problem: Problem, num_starts: int) -> str:
     # The native kernels have not run on a GPU, so there they must be asked for.
     is_few = num_starts <= FEW_ROWS and problem.bytes_per_lane < LARGE_LANE_BYTES
     # Large products are a library's work on any backend.
-    return "vmap" if is_few or problem.is_long or problem.data_per_lane >= _MANY_COLUMNS else "lanes"
+    return "vmap" if is_few or problem.is_long or problem.data_per_lane >= MANY_COLUMNS else "lanes"
 
 
 def is_fast(problem: Problem) -> bool:

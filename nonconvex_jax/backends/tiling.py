@@ -10,6 +10,7 @@ from nonconvex_jax.backends import devices, native
 from nonconvex_jax.problem import Problem
 
 FEW_ROWS, LARGE_LANE_BYTES = 8, 2**12
+MANY_COLUMNS = 8  # In `Problem.data_per_lane`, which is about the number of columns of a table of data.
 
 _CPU_CHUNK_BYTES, _CPU_CHUNK_WORK = 2**24, 2**25
 _ACCELERATOR_MEMORY_SHARE = 1 / 64  # For a chunk's starts. Its ends, their copies and the pool need the rest.
@@ -162,7 +163,7 @@ class _NativeOnCpu(Policy):
 
     def _vectors(self, num_rows: int, most: int) -> int:
         lanes = max(native.host().vector_bytes, 32) // self._problem.layout.dtype.itemsize
-        if self._problem.data_per_lane >= self._SHARING_LANES:  # Each pass over a wide table waits on memory.
+        if self._problem.data_per_lane >= MANY_COLUMNS:  # Each pass over a wide table waits on memory.
             lanes = max(lanes, self._SHARING_LANES)
         if num_rows < lanes:
             return _round_down(2 * num_rows - 1)
